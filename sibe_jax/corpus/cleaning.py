@@ -1,0 +1,60 @@
+"""One spelling for texts that a reader would call the same."""
+
+import unicodedata
+
+import regex
+
+LINK, HANDLE = PLACEHOLDERS = ("http", "@user")
+
+_EMOJI = r"\p{Extended_Pictographic}"
+_JOINING_LETTER = r"[\u0600-\u0dff\u1000-\u109f\u1780-\u18af]"  # Arabic to Sinhala, Myanmar, Khmer, Mongolian
+_INVISIBLE = regex.compile(
+    rf"""[[\p{{Default_Ignorable_Code_Point}}\p{{Cc}}\p{{Cs}}]--\s]
+    (?<! \p{{Emoji}} \ufe0f )
+    (?<! [{_EMOJI}\p{{Emoji_Modifier}}] \ufe0f? \u200d (?={_EMOJI}) )
+    (?<! \U0001f3f4 [\U000e0020-\U000e007f]{{1,7}} )  # The flags of England, Scotland and Wales.
+    (?<! {_JOINING_LETTER} [\u200c\u200d] (?=[\u200c\u200d]{{0,8}}{_JOINING_LETTER}) )
+    (?<! \p{{ccc=Virama}} [\u200c\u200d] )""",
+    regex.VERBOSE | regex.V1,
+)
+# Normalising sorts stacked marks in quadratic time; Unicode's stream-safe format allows 30.
+_EXCESS_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]+")
+_NOT_EMOJI = regex.compile(rf"[^{_EMOJI}]+")  # NFKC would turn ‼️ into two exclamation marks.
+
+# Scripts without spaces carry on straight after a link.
+_OUTSIDE_LINK = rf"""\s<>"“”«»\u0e00-\u0eff\u3000-\u9fff{_EMOJI}"""
+_LINK = regex.compile(
+    rf"""(?: (?:https?|ftp|tg):// | (?<![a-z0-9_.@-])
+             (?: www\. | [a-z0-9.-]{{1,100}}\.(?:com|org|net|gov|edu|info|news|me|ly|be|co|io|tv|uk|de|ru)(?=/) ) )
+    [^{_OUTSIDE_LINK}]* [^{_OUTSIDE_LINK}.,;:!?)\]'’]""",
+    regex.VERBOSE | regex.IGNORECASE,
+)
+_HANDLE = regex.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]+")
+_READABLE = regex.compile(
+    rf"(?:{LINK}|{HANDLE})(*SKIP)(*FAIL)|[\p{{L}}\p{{N}}{_EMOJI}\p{{Regional_Indicator}}]"
+)
+
+
+def clean(text: str) -> str:
+    """Normalises Unicode and white space, and replaces links and handles by `PLACEHOLDERS`."""
+    text = " ".join(text.split())
+    if not (text.isascii() and text.isprintable()):
+        text = " ".join(_normalise(text).replace("\u2800", " ").split())  # The blank Braille cell.
+    # These checks spare most messages the far slower patterns.
+    if "/" in text or "www." in text.lower():
+        text = _LINK.sub(LINK, text)
+    return _HANDLE.sub(HANDLE, text) if "@" in text else text
+
+
+def is_readable(cleaned: str) -> bool:
+    """Whether a letter, digit or emoji is left beside the placeholders."""
+    return _READABLE.search(cleaned) is not None
+
+
+def _normalise(text: str) -> str:
+    while True:  # NFKC can strand a joiner, and removing one can let two characters compose.
+        text = _EXCESS_MARKS.sub(r"\1", _INVISIBLE.sub("", text))
+        normal = _NOT_EMOJI.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
+        if normal == text:
+            return text
+        text = normal

@@ -1,0 +1,71 @@
+"""JSON Lines, JSON arrays, and the way in to Telegram's exports."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ijson
+
+from sibe_jax.corpus.files import open_bytes, read_lines
+from sibe_jax.corpus.formats.json_stream import MAX_DEPTH, build, items
+from sibe_jax.corpus.formats.telegram import TelegramExport
+from sibe_jax.corpus.options import ReadOptions
+from sibe_jax.corpus.records import Dropped, Record, quoted
+from sibe_jax.errors import InputError
+
+_TOO_DEEP = f"nested over {MAX_DEPTH} levels deep; keep only the messages' own fields."
+
+
+def read_json_lines(path: Path, options: ReadOptions) -> Iterator[Record | Dropped]:
+    for number, line in enumerate(read_lines(path), 1):
+        if line.isspace():
+            continue
+        try:
+            value = json.loads(line)
+        except RecursionError as error:
+            raise InputError(f"{path}, line {number}: {_TOO_DEEP}") from error
+        except ValueError as error:
+            raise InputError(
+                f"{path}, line {number}: not valid JSON ({getattr(error, 'msg', error)}); "
+                "put one whole object on each line, or name the file .json if it is one document."
+            ) from error
+        yield _record(path, f"line {number}", number, value)
+
+
+def read_json(path: Path, options: ReadOptions) -> Iterator[Record | Dropped]:
+    export, number = TelegramExport(path, options), 0
+    with open_bytes(path) as stream:
+        events = ijson.basic_parse(stream, multiple_values=True)  # JSON Lines is often named .json.
+        try:
+            for top in events:
+                for first in items(events) if top[0] == "start_array" else [top]:
+                    value = (
+                        build(first, events) if first[0] != "start_map" else (yield from export.read(events))
+                    )
+                    if value is not export:
+                        number += 1
+                        yield _record(path, f"item {number}", number, value)
+        except RecursionError as error:
+            raise InputError(f"{path}, after {number + export.count} messages: {_TOO_DEEP}") from error
+        except ijson.JSONError as error:
+            detail = (
+                error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+            )
+            cause = detail.splitlines()[0].rstrip(".")
+            problem = (
+                "cut short, as by an interrupted export"
+                if "EOF" in cause
+                else f"not valid UTF-8 JSON ({cause})"
+            )
+            raise InputError(
+                f"{path}, after {number + export.count} messages: {problem}; export or save it again."
+            ) from error
+
+
+def _record(path: Path, place: str, number: int, value: Any) -> Record:
+    if not isinstance(value, dict):
+        raise InputError(
+            f'{path}, {place}: {quoted(value)} is not an object; write {{"text": ...}} for a message.'
+        )
+    return Record(place, number, tuple(value), tuple(value.values()))

@@ -1,0 +1,47 @@
+"""Two-valued columns, however they are spelled, to 0 and 1."""
+
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sibe_jax.corpus.records import as_text, quoted
+from sibe_jax.errors import InputError
+
+_SYNONYMS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
+_NEGATIVES = {"0", "-1"}
+
+
+def parse_labels(path: Path, cells: Sequence[tuple[str, Any]], positive_label: str | None) -> list[int]:
+    """0 or 1 for each (place, value)."""
+    classes = [_class_of(value) for _, value in cells]
+    spellings: dict[str, str] = {}
+    for (place, value), name in zip(cells, classes, strict=True):
+        if not name:
+            raise InputError(f"{path}, {place}: the belief is blank; fill it in or remove the row.")
+        if name not in spellings:
+            if len(spellings) == 2:
+                raise InputError(
+                    f"{path}, {place}: {quoted(value)} is a third class, after {' and '.join(spellings.values())}; "
+                    "recode the column to two classes."
+                )
+            spellings[name] = quoted(value)
+    positive = "1" if positive_label is None else _class_of(positive_label)
+    others = spellings.keys() - {positive}
+    # A named class must occur, so that a typing slip can't make every message negative.
+    is_named = positive_label is not None and positive in spellings
+    if others and not is_named and not (positive == "1" and len(others) == 1 and others <= _NEGATIVES):
+        problem = "which is positive is unknown" if positive_label is None else f"not {positive_label!r}"
+        raise InputError(
+            f"{path}: the classes are {' and '.join(spellings.values())}, and {problem}; "
+            "name the positive one with --positive_label."
+        )
+    return [int(name == positive) for name in classes]
+
+
+def _class_of(value: Any) -> str:
+    name = unicodedata.normalize("NFKC", as_text(value)).strip().casefold().replace("−", "-")
+    with suppress(ValueError):
+        return as_text(float(name.replace(",", "."))) or name  # 1.0, 1,0 and 1e0 are all 1.
+    return _SYNONYMS.get(name, name)

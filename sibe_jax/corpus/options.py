@@ -1,0 +1,24 @@
+"""What a user can say about their files. Each field is a flag of the same name."""
+
+from dataclasses import dataclass
+
+from sibe_jax.errors import InputError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    text_column: str | None = None
+    label_column: str | None = None
+    positive_label: str | None = None
+    belief_column: str | None = None
+    group_column: str | None = None
+    include_private_chats: bool = False
+    date_order: str | None = None  # "dmy" or "mdy", for dates such as 01/02/2024.
+    sheet: str | None = None  # For a workbook with messages on several sheets.
+
+    def __post_init__(self) -> None:
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise InputError(f"--date_order is {self.date_order!r}; use dmy or mdy.")
+
+
+DEFAULT_OPTIONS = ReadOptions()
