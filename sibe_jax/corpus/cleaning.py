@@ -23,13 +23,14 @@ _NOT_EMOJI = regex.compile(rf"[^{_EMOJI}]+")  # NFKC would turn ‼️ into two 
 
 # Scripts without spaces carry on straight after a link.
 _OUTSIDE_LINK = rf"""\s<>"“”«»\u0e00-\u0eff\u3000-\u9fff{_EMOJI}"""
+_DOMAINS = "com|org|net|gov|edu|info|news|me|ly|be|co|io|tv|uk|de|ru"
 _LINK = regex.compile(
     rf"""(?: (?:https?|ftp|tg):// | (?<![a-z0-9_.@-])
-             (?: www\. | [a-z0-9.-]{{1,100}}\.(?:com|org|net|gov|edu|info|news|me|ly|be|co|io|tv|uk|de|ru)(?=/) ) )
+             (?: www\. | [a-z0-9.-]{{1,100}}\.(?:{_DOMAINS})(?=/) ) )
     [^{_OUTSIDE_LINK}]* [^{_OUTSIDE_LINK}.,;:!?)\]'’]""",
     regex.VERBOSE | regex.IGNORECASE,
 )
-_HANDLE = regex.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]+")
+_HANDLE = regex.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]++(?!\p{M})")
 _READABLE = regex.compile(
     rf"(?:{LINK}|{HANDLE})(*SKIP)(*FAIL)|[\p{{L}}\p{{N}}{_EMOJI}\p{{Regional_Indicator}}]"
 )

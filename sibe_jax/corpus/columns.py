@@ -50,7 +50,7 @@ class Columns:
         texts = [name for name in self.names["text"] if name in names]
         if len(texts) > 1 and texts[0] != "text":
             raise InputError(
-                f"{self.path}: {texts[0]!r} and {texts[1]!r} could both be the text; choose with --text_column."
+                f"{self.path}: {texts[0]!r} and {texts[1]!r} could both be the text; set --text_column."
             )
         positions = {}
         for role, candidates in self.names.items():

@@ -77,10 +77,10 @@ def _from_words(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     text = re.sub(r"(UTC|GMT)(?=[+-])", "", text)  # dateutil reads UTC+2 the POSIX way, as two hours behind.
-    # dateutil fills a missing year, month or day from its default, so two defaults show the gap.
-    first, second = (
-        parser.parse(text, default=default, tzinfos=_offset)
-        for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+    # dateutil guesses a missing year, month or day, and their order; opposite guesses show the doubt.
+    first = parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_offset)
+    second = parser.parse(
+        text, default=datetime(2004, 3, 3), tzinfos=_offset, dayfirst=not text[:4].isdigit()
     )
     if first != second:
         raise ValueError(text)

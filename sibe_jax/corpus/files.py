@@ -85,7 +85,7 @@ def read_lines(path: Path) -> Iterator[str]:
         for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(
-                    f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters; put one message on a line."
+                    f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters; shorten it."
                 )
             yield line
 

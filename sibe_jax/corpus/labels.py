@@ -1,6 +1,7 @@
 """Two-valued columns, however they are spelled, to 0 and 1."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,26 +17,26 @@ _NEGATIVES = {"0", "-1"}
 def parse_labels(path: Path, cells: Sequence[tuple[str, Any]], positive_label: str | None) -> list[int]:
     """0 or 1 for each (place, value)."""
     classes = [_class_of(value) for _, value in cells]
-    spellings: dict[str, str] = {}
-    for (place, value), name in zip(cells, classes, strict=True):
-        if not name:
-            raise InputError(f"{path}, {place}: the belief is blank; fill it in or remove the row.")
-        if name not in spellings:
-            if len(spellings) == 2:
-                raise InputError(
-                    f"{path}, {place}: {quoted(value)} is a third class, after {' and '.join(spellings.values())}; "
-                    "recode the column to two classes."
-                )
-            spellings[name] = quoted(value)
-    positive = "1" if positive_label is None else _class_of(positive_label)
-    others = spellings.keys() - {positive}
-    # A named class must occur, so that a typing slip can't make every message negative.
-    is_named = positive_label is not None and positive in spellings
-    if others and not is_named and not (positive == "1" and len(others) == 1 and others <= _NEGATIVES):
-        problem = "which is positive is unknown" if positive_label is None else f"not {positive_label!r}"
+    if "" in classes:
+        place, _ = cells[classes.index("")]
+        raise InputError(f"{path}, {place}: the belief is blank; fill it in or remove the row.")
+    # The rarer classes are the likelier slips; among equals, those that aren't 0 or 1.
+    counts = Counter(classes)
+    ranked = sorted(counts, key=lambda name: (-counts[name], name not in ("0", "1")))
+    found = " and ".join(quoted(cells[classes.index(name)][1]) for name in ranked[:2])
+    if len(ranked) > 2:
+        place, value = cells[classes.index(ranked[2])]
         raise InputError(
-            f"{path}: the classes are {' and '.join(spellings.values())}, and {problem}; "
-            "name the positive one with --positive_label."
+            f"{path}, {place}: {quoted(value)} is a third class, beside {found}; recode the column to two."
+        )
+    positive = "1" if positive_label is None else _class_of(positive_label)
+    others = counts.keys() - {positive}
+    # A named class must occur, so that a typing slip can't make every message negative.
+    is_named = positive_label is not None and positive in counts
+    if others and not is_named and not (positive == "1" and len(others) == 1 and others <= _NEGATIVES):
+        problem = "which is positive is unknown" if positive_label is None else f"none is {positive_label!r}"
+        raise InputError(
+            f"{path}: the classes are {found}, and {problem}; name the positive one with --positive_label."
         )
     return [int(name == positive) for name in classes]
 

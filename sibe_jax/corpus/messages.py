@@ -1,5 +1,6 @@
 """Records with their columns understood."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -73,14 +74,14 @@ def read_messages(
             text = "\n\n".join(filter(None, (as_text(cells.get("title")), "" if removed else text)))
         if len(text) > MAX_TEXT_CHARACTERS:
             raise InputError(
-                f"{path}, {record.place}: the text is over {MAX_TEXT_CHARACTERS:,} characters; split or remove it."
+                f"{path}, {record.place}: the text is over {MAX_TEXT_CHARACTERS:,} characters; split it."
             )
         if not text.strip():
             dropped["deleted or removed posts" if removed else "messages with no text"] += 1
             continue
         yield Message(
             place=record.place,
-            id=as_text(cells.get("id")).strip() or str(record.number),
+            id=as_text(cells.get("id")).strip().removesuffix(".0") or str(record.number),
             chat=_chat(cells.get("chat")) or file_chat,
             text=text,
             date=cells.get("date"),
@@ -97,7 +98,7 @@ def _name(value: Any) -> str:
         value = next(
             filter(None, map(value.get, ("name", "title", "channel_id", "chat_id", "user_id", "id"))), None
         )
-    return as_text(value).strip()
+    return " ".join(unicodedata.normalize("NFC", as_text(value)).split())
 
 
 def _chat(value: Any) -> Chat | None:

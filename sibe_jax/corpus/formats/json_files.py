@@ -46,21 +46,20 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Record | Dropped]:
                     if value is not export:
                         number += 1
                         yield _record(path, f"item {number}", number, value)
-        except RecursionError as error:
-            raise InputError(f"{path}, after {number + export.count} messages: {_TOO_DEEP}") from error
-        except ijson.JSONError as error:
-            detail = (
-                error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-            )
-            cause = detail.splitlines()[0].rstrip(".")
-            problem = (
-                "cut short, as by an interrupted export"
-                if "EOF" in cause
-                else f"not valid UTF-8 JSON ({cause})"
-            )
-            raise InputError(
-                f"{path}, after {number + export.count} messages: {problem}; export or save it again."
-            ) from error
+        except (RecursionError, ijson.JSONError) as error:
+            raise InputError(f"{path}, after {number + export.count} messages: {_explain(error)}") from error
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return _TOO_DEEP
+    detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+    cause, _, context = detail.partition("\n")
+    if "EOF" in cause:
+        return "cut short, as by an interrupted export; export it again."
+    if "invalid char" in cause and "NaN" in context:
+        return "NaN is not JSON; write null, as pandas' to_json does."
+    return f"not valid UTF-8 JSON ({cause.rstrip('.')}); export or save it again."
 
 
 def _record(path: Path, place: str, number: int, value: Any) -> Record:

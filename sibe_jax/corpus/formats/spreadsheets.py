@@ -54,7 +54,7 @@ def read_xlsx(path: Path, options: ReadOptions) -> Iterator[Record | Dropped]:
         try:
             book = CalamineWorkbook.from_filelike(stream)
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
                 for name in book.sheet_names
                 if options.sheet is None or normal_name(name) == normal_name(options.sheet)
             }
@@ -98,7 +98,7 @@ def _records(rows: Iterable[Row], columns: Columns) -> Iterator[Record | Dropped
             continue
         if filled > len(names) or len(row) < named:
             raise InputError(
-                f"{columns.path}, {place}: {len(row)} cells under a header of {named}; give each row every cell, "
-                "and put text that holds a separator or a line break in quotation marks."
+                f"{columns.path}, {place}: {len(row)} cell(s) under a header of {named}; "
+                "give each row every cell, and quote text that holds a separator or a line break."
             )
         yield Record(place, number, names, row)

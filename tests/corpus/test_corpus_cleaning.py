@@ -1,0 +1,76 @@
+import random
+import time
+
+import pytest
+
+from sibe_jax.corpus import PLACEHOLDERS, clean, distinct_texts
+
+SCOTLAND = "🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
+
+
+@pytest.mark.parametrize(
+    ("raw", "cleaned"),
+    [
+        ("\u200b\ufeff two\u00a0 \n\twords\u2800\x00", "two words"),
+        ("cafe\u0301 𝐛𝐨𝐥𝐝 ｗｉｄｅ va\u200dcc\u00adine", "café bold wide vaccine"),
+        ("See HTTPS://a.example/x?y=1, (www.b.org) or t.me/town.", "See http, (http) or http."),
+        ("看https://a.example/x这个 https://a.example🔥", "看http这个 http🔥"),
+        ("@Some_One, ask @b: 5 @ 3", "@user, ask @user: 5 @ 3"),
+    ],
+)
+def test_clean(raw, cleaned):
+    assert clean(raw) == cleaned
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "👩🏽\u200d🚀",
+        "❤\ufe0f\u200d🔥",
+        "‼\ufe0f",
+        "1\ufe0f\u20e3",
+        SCOTLAND,
+        "می\u200cروم",
+        "क्\u200dष",
+        "അവന്\u200d",
+        "and/or awww. a@b.example",
+    ],
+)
+def test_clean_keeps_what_has_meaning(text):
+    assert clean(text) == text
+
+
+def test_clean_is_idempotent():
+    pieces = [
+        *PLACEHOLDERS,
+        *"@/.:_- ae\u0301\u0344\u200b\u200c\u200d\ufe0f🔥‼می्क＠´…\x1c",
+        "://",
+        "www.",
+        "t.me/",
+        SCOTLAND,
+    ]
+    rng = random.Random(0)
+    for _ in range(5000):
+        once = clean("".join(rng.choices(pieces, k=rng.randrange(12))))
+        assert clean(once) == once
+
+
+@pytest.mark.parametrize(
+    "unit", ["a.", "/.", "www. ", "http://.", "@", "\u0301\u0316", "م\u200c", "\u200d", "\u0f73"]
+)
+def test_clean_is_quick_on_repetitive_text(unit):
+    start = time.process_time()
+    clean("é/" + unit * 50_000)
+    assert time.process_time() - start < 2
+
+
+def test_distinct_texts_merge_copies_and_set_aside_the_unreadable():
+    texts = ["b", "a\u200b", "https://a.example @x !?", "a", "🔥", "\u200b", " a "]
+    distinct = distinct_texts(texts)
+    assert distinct.texts == distinct_texts(texts[::-1]).texts == ["a", "b", "🔥"]
+    assert distinct.index.tolist() == [1, 0, -1, 0, 2, -1, 0]
+    assert distinct.counts.tolist() == [3, 1, 1]
+
+
+def test_distinct_texts_of_nothing():
+    assert distinct_texts([]).counts.tolist() == []
