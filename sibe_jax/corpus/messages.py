@@ -25,6 +25,9 @@ class Chat(NamedTuple):
     origin: str = ""  # Tells apart different chats of one name.
 
 
+_shared_chat = lru_cache(maxsize=4096)(Chat)  # One object for a chat's many messages.
+
+
 class Message(NamedTuple):
     place: str
     id: str
@@ -103,4 +106,5 @@ def _name(value: Any) -> str:
 
 def _chat(value: Any) -> Chat | None:
     name = _name(value)
-    return Chat(name, as_text(value.get("id")) if isinstance(value, dict) else "") if name else None
+    origin = as_text(value.get("id")) if isinstance(value, dict) else ""
+    return _shared_chat(name, origin) if name else None

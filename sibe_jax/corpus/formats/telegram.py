@@ -70,7 +70,9 @@ class TelegramExport:
         if in_account and fields.get("type") in _PRIVATE_TYPES and not self.options.include_private_chats:
             messages = [Dropped(_PRIVATE, len(messages))] if messages else []
         chat.update(name=fields.get("name") or fields.get("type"), id=fields.get("id"))
-        yield from messages
+        messages.reverse()
+        while messages:  # Frees each record once it is read.
+            yield messages.pop()
         return self if is_export else fields
 
     def _read_chats(self, events: Events) -> Iterator[Record | Dropped]:
