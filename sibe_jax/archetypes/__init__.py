@@ -1,0 +1,1 @@
+"""From persona vectors to archetypes."""

@@ -1,0 +1,1 @@
+"""Fine-tuning and applying the belief classifier."""

@@ -1,0 +1,147 @@
+"""Optimiser steps on packed batches, one compiled stage at a time."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from sibe_jax.classifier.batches import plan_batches
+from sibe_jax.encoders.encoder import Encoder
+from sibe_jax.encoders.layers import Seed
+from sibe_jax.encoders.model import Embeddings, Stage, apply_stage
+from sibe_jax.encoders.packing import Batch, assemble
+
+_ADAM = optax.scale_by_adam()
+# Marks a slot that holds no text.
+_NO_LABEL = -1
+
+
+class Trainer:
+    """Trains `encoder` in place: Adam, a linear decay to zero and a clipped gradient norm.
+
+    Only the word vectors that occur in `texts` are optimised. With no weight decay the others would
+    never move, and in a small model they are most of the optimiser's work.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        texts: Sequence[str],
+        labels: Int[np.ndarray, " texts"],
+        learning_rate: float,
+        clip_norm: float,
+        dropout_seed: int | None,
+    ) -> None:
+        self.encoder, self._labels = encoder, labels
+        self._learning_rate, self._clip_norm, self._dropout_seed = learning_rate, clip_norm, dropout_seed
+        tokens = encoder.tokenize(texts)
+        self.word_ids, compact_ids = np.unique(tokens.ids, return_inverse=True)
+        self.tokens = dataclasses.replace(tokens, ids=compact_ids)
+        self._all_words = np.array(_words(encoder.stages[0]))
+        self._stages = [_with_words(encoder.stages[0], self._all_words[self.word_ids]), *encoder.stages[1:]]
+        # Steps reuse the weights' buffers, so the encoder has none until `publish`.
+        encoder.stages = []
+
+    def publish(self) -> None:
+        """Gives the encoder the current weights, to use until the next step."""
+        self._all_words[self.word_ids] = _words(self._stages[0])
+        self.encoder.stages = [_with_words(self._stages[0], self._all_words), *self._stages[1:]]
+
+    def pack(
+        self, batches: Sequence[Int[np.ndarray, " batch"]]
+    ) -> Iterator[tuple[Batch, Int[np.ndarray, " slots"]]]:
+        lengths = [self.tokens.lengths[members].tolist() for members in batches]
+        plans, slots = plan_batches(lengths, self.encoder.checkpoint.architecture), max(map(len, batches))
+        for members, (shape, rows) in zip(batches, plans, strict=True):
+            batch, texts = assemble(self.tokens, [members[row].tolist() for row in rows], shape, slots)
+            labels = np.full(slots, _NO_LABEL, np.int32)
+            labels[: len(texts)] = self._labels[texts]
+            yield jax.device_put(batch), labels
+
+    def gradients(
+        self, batch: Batch, labels: Int[np.ndarray, " slots"], step: int = 0
+    ) -> tuple[Float[Array, ""], list[Stage], list[Float[Array, ""]]]:
+        """The loss, each stage's gradient, and the gradients' squared norms."""
+        seeds: Sequence = [None] * len(self._stages)
+        if self._dropout_seed is not None:
+            seeds = list(np.random.SeedSequence([self._dropout_seed, step]).generate_state(len(self._stages)))
+        x, pullbacks = None, []
+        for index, (stage, seed) in enumerate(zip(self._stages, seeds, strict=True)):
+            x, pullback = _forward(stage, x, batch, seed, index == len(self._stages) - 2)
+            pullbacks.append(pullback)
+        loss, cotangent = _cross_entropy(x, labels)
+        gradients, squares = [], []
+        while pullbacks:
+            gradient, square, cotangent = _backward(pullbacks.pop(), cotangent)
+            gradients.append(gradient)
+            squares.append(square)
+        return loss, gradients[::-1], squares
+
+    def train(self, batches: Sequence[Int[np.ndarray, " batch"]]) -> Iterator[float]:
+        """Takes one step for each batch of text indices, and yields its loss."""
+        moments = [_start_adam(stage) for stage in self._stages]
+        for step, (batch, labels) in enumerate(self.pack(batches)):
+            self.encoder.stages = []
+            loss, gradients, squares = self.gradients(batch, labels, step)
+            scale = _clip_scale(squares, self._clip_norm)
+            rate = self._learning_rate * (1 - step / len(batches))
+            for index in range(len(self._stages)):
+                stage, gradient = self._stages[index], gradients.pop(0)
+                self._stages[index], moments[index] = _update(stage, moments[index], gradient, scale, rate)
+            yield float(loss)
+
+
+def _words(embeddings: Stage) -> Float[Array, "words width"]:
+    assert isinstance(embeddings, Embeddings)
+    return embeddings.words[...]
+
+
+def _with_words(embeddings: Stage, words: Float[np.ndarray, "words width"]) -> Stage:
+    copy = jax.tree.map(lambda leaf: leaf, embeddings)
+    copy.words = nnx.Param(jnp.array(words))
+    return copy
+
+
+_start_adam = jax.jit(_ADAM.init)
+
+
+@functools.partial(jax.jit, static_argnames="first_tokens_only")
+def _forward(
+    stage: Stage, x: Float[Array, "rows width"] | None, batch: Batch, seed: Seed, first_tokens_only: bool
+) -> tuple[Float[Array, "kept outputs"], Callable]:
+    return jax.vjp(lambda stage, x: apply_stage(stage, x, batch, seed, first_tokens_only), stage, x)
+
+
+@jax.jit
+def _backward(
+    pullback: Callable, cotangent: Float[Array, "kept outputs"]
+) -> tuple[Stage, Float[Array, ""], Float[Array, "rows width"] | None]:
+    gradient, cotangent = pullback(cotangent)
+    return gradient, optax.tree.norm(gradient, squared=True), cotangent
+
+
+@jax.jit
+@jax.value_and_grad
+def _cross_entropy(logits: Float[Array, "slots classes"], labels: Int[Array, " slots"]) -> Float[Array, ""]:
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
+    return losses.mean(where=labels != _NO_LABEL)
+
+
+@jax.jit
+def _clip_scale(squares: list[Float[Array, ""]], clip_norm: float) -> Float[Array, ""]:
+    # The 1e-6 is PyTorch's.
+    return jnp.minimum(1, clip_norm / (jnp.sqrt(sum(squares)) + 1e-6))
+
+
+@functools.partial(jax.jit, donate_argnums=(0, 1))
+def _update(
+    stage: Stage, moments: optax.OptState, gradient: Stage, scale: Float[Array, ""], rate: float
+) -> tuple[Stage, optax.OptState]:
+    direction, moments = _ADAM.update(optax.tree.scale(scale, gradient), moments)
+    return optax.tree.add_scale(stage, -rate, direction), moments

@@ -1,0 +1,1 @@
+"""Transformer encoders in Flax NNX, with Hugging Face weights in and out."""

@@ -1,0 +1,98 @@
+"""Finds a model by hub name or folder, and reads its small files. Needs no JAX, so checks are quick."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from sibe_jax.encoders.families import FAMILIES, Architecture, Family, architecture_of
+from sibe_jax.errors import InputError
+
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+    "sentencepiece.bpe.model",
+)
+_WEIGHT_FILES = ("model.safetensors", "model-*.safetensors")
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    config: dict[str, Any]
+    architecture: Architecture
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.config["model_type"]]
+
+    @property
+    def label_names(self) -> list[str]:
+        names = self.config.get("id2label", {"0": "LABEL_0", "1": "LABEL_1"})
+        return [str(names[key]) for key in sorted(names, key=int)]
+
+    def require_head(self) -> None:
+        classes = self.config.get("architectures") or ["ForSequenceClassification"]
+        if not any(name.endswith("ForSequenceClassification") for name in classes):
+            raise InputError(f"Model {self.name} has no classification head: fine-tune it first.")
+
+    def weight_files(self) -> list[Path]:
+        """Downloads the weights if need be: they come last, once the config has been accepted."""
+        if not Path(self.name).is_dir():
+            _download(self.name, list(_WEIGHT_FILES))
+        for pattern in _WEIGHT_FILES:
+            if files := sorted(self.folder.glob(pattern)):
+                return files
+        raise InputError(
+            f"Model {self.name} has no model.safetensors: load it with transformers and call save_pretrained."
+        )
+
+    def tokenizer(self) -> Tokenizer:
+        if (self.folder / "tokenizer.json").exists():
+            return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        # Importing transformers takes seconds, so only older checkpoints pay for it.
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(self.folder).backend_tokenizer
+
+
+def find_checkpoint(name: str | Path) -> Checkpoint:
+    name = str(name)
+    folder = Path(name) if Path(name).is_dir() else _download(name, ["config.json", *TOKENIZER_FILES])
+    try:
+        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Model {name} has no readable config.json ({error}).") from None
+    architecture = architecture_of(config, name)
+    if not any(file.startswith(("tokenizer.", "vocab", "sentencepiece")) for file in _present(folder)):
+        raise InputError(f"Model {name} has no tokenizer files: save its tokenizer in the same folder.")
+    return Checkpoint(name, folder, config, architecture)
+
+
+def _present(folder: Path) -> list[str]:
+    return [file for file in TOKENIZER_FILES if (folder / file).exists()]
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    """The model's folder in Hugging Face's cache. The hub is asked only for what isn't there."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    try:
+        cached = [try_to_load_from_cache(name, file) for file in patterns[:2]]
+        needed = cached if patterns[0] == "config.json" else cached[:1]
+        if all(isinstance(path, str) for path in needed):
+            return Path(str(cached[0])).parent
+        return Path(str(snapshot_download(name, allow_patterns=patterns)))
+    except Exception as error:  # The hub client's errors share no base class.
+        raise InputError(
+            f"Model {name} is not a folder, and could not be fetched from the Hugging Face hub"
+            f" ({type(error).__name__}): check its name."
+        ) from error

@@ -1,0 +1,114 @@
+"""Hugging Face safetensors into and out of the model's stages."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+from jaxtyping import Array, Float
+
+from sibe_jax.encoders.families import EMBEDDING_NAMES, EXPECTED_UNUSED, Family
+from sibe_jax.encoders.hub import TOKENIZER_FILES, Checkpoint
+from sibe_jax.encoders.model import Embeddings, Layer, Stage, build_stages
+from sibe_jax.errors import InputError
+from sibe_jax.runtime.precision import wide
+
+
+def weight_names(stages: Sequence[Stage], family: Family) -> list[str]:
+    """The Hugging Face name of each array in `jax.tree.leaves(stages)`."""
+    names = []
+    for index, stage in enumerate(stages):
+        if isinstance(stage, Embeddings):
+            prefix, table = family.body_prefix, EMBEDDING_NAMES
+        elif isinstance(stage, Layer):
+            prefix, table = f"{family.body_prefix}{family.layer_prefix}.{index - 1}.", family.layer_names
+        else:
+            prefix, table = "", family.head_names
+        for path, _ in jax.tree.leaves_with_path(stage):
+            module, *rest = jax.tree_util.keystr(path[:-1], simple=True, separator=".").split(".")
+            names.append(prefix + ".".join([table[module], *rest]))
+    return names
+
+
+def named_weights(stages: Sequence[Stage], family: Family) -> dict[str, Float[np.ndarray, "..."]]:
+    return dict(zip(weight_names(stages, family), map(np.asarray, jax.tree.leaves(stages)), strict=True))
+
+
+def load_stages(
+    checkpoint: Checkpoint, classes: int, dtype: np.dtype, new_head_seed: int | None = None
+) -> list[Stage]:
+    """Loads a model whole: a missing, misshapen or unexpectedly unused weight is an error.
+
+    With `new_head_seed` the model is for training: its weights stay wide, and head weights that the
+    checkpoint lacks are drawn as Hugging Face draws them.
+    """
+    family, training = checkpoint.family, new_head_seed is not None
+    stages = build_stages(checkpoint.architecture, classes, dtype)
+    head = tuple(name.removeprefix(family.body_prefix) + "." for name in family.head_names.values())
+    random = np.random.default_rng(new_head_seed)
+    with contextlib.ExitStack() as files:
+        stored = _open(checkpoint, files)
+
+        def load(name: str, shape: tuple[int, ...]) -> Array:
+            file, key = stored.pop(name, (None, None))
+            found = None if file is None else tuple(file.get_slice(key).get_shape())
+            if found == shape:
+                array = file.get_tensor(key)
+            elif training and name.startswith(head):
+                spread = checkpoint.config.get("initializer_range", 0.02) if len(shape) == 2 else 0
+                array = random.normal(0, spread, shape).astype(np.float32)
+            else:
+                problem = "is missing" if found is None else f"has shape {found}, not {shape}"
+                raise InputError(f"Model {checkpoint.name}: weight {name} {problem}.")
+            is_operand = len(shape) == 2 and not name.startswith(("embeddings.", *head)) and not training
+            return jax.device_put(array.astype(dtype if is_operand else wide(dtype), copy=False))
+
+        shapes, structure = jax.tree.flatten(stages)
+        names = [name.removeprefix(family.body_prefix) for name in weight_names(stages, family)]
+        arrays = [load(name, leaf.shape) for name, leaf in zip(names, shapes, strict=True)]
+    other_heads = ("classifier.", "pre_classifier.", "qa_outputs.")
+    if unused := sorted(name for name in stored if not name.startswith(EXPECTED_UNUSED + other_heads)):
+        raise InputError(f"Model {checkpoint.name} has {len(unused)} unused weights, such as {unused[0]}.")
+    return jax.tree.unflatten(structure, arrays)
+
+
+def _open(checkpoint: Checkpoint, files: contextlib.ExitStack) -> dict[str, tuple[Any, str]]:
+    """Each weight's open file and key, by its name without the body's prefix."""
+    stored = {}
+    for path in checkpoint.weight_files():
+        try:
+            # Reading, unlike mapping, keeps the file's pages out of the process's memory.
+            file = files.enter_context(safetensors.safe_open(path, "numpy", backend="pread"))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is damaged ({error}): fetch or save it again.") from None
+        for key in file.keys():  # noqa: SIM118 (not a dict)
+            name = key.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+            stored[name.removeprefix(checkpoint.family.body_prefix)] = file, key
+    return stored
+
+
+def save_stages(stages: Sequence[Stage], source: Checkpoint, labels: Sequence[str], folder: Path) -> None:
+    """Writes a folder that transformers loads, with the source's config and tokenizer."""
+    folder.mkdir(parents=True, exist_ok=True)
+    family = source.family
+    weights = {
+        name if labels else name.removeprefix(family.body_prefix): array.astype(wide(array.dtype), copy=False)
+        for name, array in named_weights(stages, family).items()
+    }
+    safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    config = {k: v for k, v in source.config.items() if k not in ("_name_or_path", "torch_dtype")}
+    config["architectures"] = [family.class_prefix + ("ForSequenceClassification" if labels else "Model")]
+    config["dtype"] = str(next(iter(weights.values())).dtype)
+    if labels:
+        config["id2label"] = dict(enumerate(labels))
+        config["label2id"] = {label: index for index, label in enumerate(labels)}
+    (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+    for name in TOKENIZER_FILES:
+        if (source.folder / name).exists() and not folder.samefile(source.folder):
+            shutil.copyfile(source.folder / name, folder / name)

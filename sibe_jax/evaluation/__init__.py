@@ -1,0 +1,1 @@
+"""Scores, probes, baselines and ablations."""

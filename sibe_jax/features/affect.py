@@ -1,0 +1,52 @@
+"""Sentiment and four emotions: from the shipped heads, or from any Hugging Face classifier."""
+
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from jaxtyping import Float
+from scipy.special import expit, softmax
+
+from sibe_jax.encoders.hub import Checkpoint
+from sibe_jax.errors import InputError
+
+HEADS_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+HEADS_FILE = Path(__file__).with_name("affect_heads.safetensors")
+POLARITIES = ("positive", "negative")
+EMOTIONS = ("joy", "anger", "fear", "sadness")
+
+
+def unit_rows(x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows width"]:
+    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+
+
+def head_probabilities(
+    vectors: Float[np.ndarray, "texts 384"], heads_file: Path = HEADS_FILE
+) -> Float[np.ndarray, "texts 6"]:
+    """The probability of each of POLARITIES and EMOTIONS, from HEADS_ENCODER's vectors."""
+    heads = safetensors.numpy.load_file(heads_file)
+    hidden = np.maximum(unit_rows(vectors) @ heads["hidden.weight"] + heads["hidden.bias"], 0)
+    return expit(hidden @ heads["output.weight"] + heads["output.bias"])
+
+
+def label_columns(checkpoint: Checkpoint, wanted: tuple[str, ...]) -> list[int]:
+    """Where a classifier has each wanted label, which it may abbreviate (`NEG`, `sad`)."""
+    checkpoint.require_head()
+    names = [name.lower() for name in checkpoint.label_names]
+    columns = []
+    for label in wanted:
+        matches = [index for index, name in enumerate(names) if len(name) >= 3 and label.startswith(name)]
+        if len(matches) != 1:
+            raise InputError(
+                f"Model {checkpoint.name} has no label {label!r} (its labels: {', '.join(names)}):"
+                f" use one whose id2label names {', '.join(wanted)}."
+            )
+        columns.append(matches[0])
+    return columns
+
+
+def classifier_probabilities(
+    checkpoint: Checkpoint, logits: Float[np.ndarray, "texts classes"], wanted: tuple[str, ...]
+) -> Float[np.ndarray, "texts wanted"]:
+    independent = checkpoint.config.get("problem_type") == "multi_label_classification"
+    return (expit(logits) if independent else softmax(logits, axis=1))[:, label_columns(checkpoint, wanted)]

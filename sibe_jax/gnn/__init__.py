@@ -1,0 +1,1 @@
+"""SiBeGNN, its losses and its training."""

@@ -1,0 +1,1 @@
+"""The signed belief graph: dense tiles or fixed fan-out."""

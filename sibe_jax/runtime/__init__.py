@@ -1,0 +1,1 @@
+"""Precision, process set-up, progress and the workdir."""

@@ -1,0 +1,83 @@
+"""Which number format matmuls use, and a matmul that stays fast in it."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
+from jaxtyping import Array, Float
+
+from sibe_jax.errors import InputError
+
+PRECISIONS = ("auto", "bfloat16", "float32", "float64")
+
+
+def resolve_precision(precision: str) -> np.dtype:
+    """The dtype of matmul operands. `auto` is bfloat16 only where the hardware gains from it."""
+    if precision not in PRECISIONS:
+        raise InputError(f"Unknown precision {precision!r}: use one of {', '.join(PRECISIONS)}.")
+    if precision == "float64" and not jax.enable_x64.value:
+        raise InputError("float64 needs JAX's 64-bit mode: set JAX_ENABLE_X64=1.")
+    if precision == "auto":
+        precision = "bfloat16" if _has_bfloat16_units() else "float32"
+    return jnp.dtype(precision)
+
+
+def _has_bfloat16_units() -> bool:
+    device = jax.local_devices()[0]
+    if device.platform != "cpu":
+        return float(getattr(device, "compute_capability", "8").removeprefix("gfx")[:3]) >= 8
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+
+
+def wide(dtype: np.dtype) -> np.dtype:
+    """The dtype of everything but matmul operands: sums, activations and trained weights."""
+    return jnp.promote_types(dtype, jnp.float32)
+
+
+def contract(spec: str, a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
+    """einsum at the operands' full precision: by default, GPUs and TPUs round float32 operands."""
+    precision = None if a.dtype == jnp.bfloat16 else lax.Precision.HIGHEST
+    return jnp.einsum(spec, a, b, precision=precision, preferred_element_type=wide(a.dtype))
+
+
+def row_major(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Makes XLA:CPU lay `x` out as written. A transpose that it folds into a matmul halves the rate."""
+    layout = Layout(tuple(range(x.ndim)))
+    return lax.platform_dependent(x, cpu=lambda x: with_layout_constraint(x, layout), default=lambda x: x)
+
+
+def transposed(x: Float[Array, "*batch m n"]) -> Float[Array, "*batch n m"]:
+    return row_major(row_major(x).mT)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def matmul_t(
+    a: Float[Array, "*batch m k"], b: Float[Array, "*batch n k"], dtype: np.dtype
+) -> Float[Array, "*batch m n"]:
+    """a @ bᵀ with `dtype` operands and wide results, in the backward pass too."""
+    return _forward(a, b, dtype)[0]
+
+
+def _forward(a: Array, b: Array, dtype: np.dtype) -> tuple[Array, tuple[Array, Array]]:
+    a, b = row_major(a.astype(dtype)), row_major(b.astype(dtype))
+    return contract("...mk,...nk->...mn", a, b), (a, b)
+
+
+def _backward(dtype: np.dtype, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    a, b = operands
+    cotangent = cotangent.astype(dtype)
+    product = functools.partial(contract, "...ij,...jk->...ik")
+    # Two routes to cotangentᵀ @ a: take the one that transposes fewer elements.
+    if cotangent.size <= a.size + 2 * b.size:
+        b_gradient = product(transposed(cotangent), a)
+    else:
+        b_gradient = transposed(product(transposed(a), cotangent))
+    return product(cotangent, b), b_gradient
+
+
+matmul_t.defvjp(_forward, _backward)
