@@ -16,8 +16,11 @@ from sklearn.neural_network import MLPClassifier
 from sibe_jax import Encoder
 from sibe_jax.corpus import clean
 from sibe_jax.features import affect
+from sibe_jax.vectors import unit_rows
 
-_DATA = flags.DEFINE_string("goemotions", None, "Folder with {train,dev,test}.tsv and labels.txt.", required=True)
+_DATA = flags.DEFINE_string(
+    "goemotions", None, "Folder with {train,dev,test}.tsv and labels.txt.", required=True
+)
 _OUTPUT = flags.DEFINE_string("output", str(affect.HEADS_FILE), "The .safetensors file to write.")
 
 _CREDIT = "Trained on GoEmotions (Demszky et al., ACL 2020; CC BY 4.0), which people labelled."
@@ -34,7 +37,6 @@ _GROUPS = {
     "fear": _FEAR,
     "sadness": _SADNESS,
 }
-_OUTPUTS = affect.POLARITIES + affect.EMOTIONS
 
 
 def load_split(
@@ -44,8 +46,10 @@ def load_split(
     with (folder / f"{split}.tsv").open(encoding="utf-8") as lines:
         rows = [line.split("\t") for line in lines]
     emotions = [{names[int(index)] for index in row[1].split(",")} for row in rows]
-    targets = [[bool(felt & set(_GROUPS[output].split())) for output in _OUTPUTS] for felt in emotions]
-    return affect.unit_rows(encoder.encode([clean(row[0]) for row in rows])), np.array(targets)
+    targets = [
+        [bool(felt & set(_GROUPS[output].split())) for output in affect.HEAD_OUTPUTS] for felt in emotions
+    ]
+    return unit_rows(encoder.encode([clean(row[0]) for row in rows])), np.array(targets)
 
 
 def main(_: list[str]) -> None:
@@ -53,14 +57,14 @@ def main(_: list[str]) -> None:
     train, dev, test = (load_split(Path(_DATA.value), split, encoder) for split in ("train", "dev", "test"))
     model, best = MLPClassifier((128,), learning_rate_init=2e-3, random_state=0), 0.0
     for _epoch in range(20):
-        model.partial_fit(*train, classes=range(len(_OUTPUTS)))
+        model.partial_fit(*train, classes=range(len(affect.HEAD_OUTPUTS)))
         if (score := average_precision_score(dev[1], model.predict_proba(dev[0]))) > best:
             best, arrays = score, [*model.coefs_, *model.intercepts_]
             names = ("hidden.weight", "output.weight", "hidden.bias", "output.bias")
             heads = {name: array.astype(np.float32) for name, array in zip(names, arrays, strict=True)}
             safetensors.numpy.save_file(heads, _OUTPUT.value, {"credit": _CREDIT})
     predicted = affect.head_probabilities(test[0], Path(_OUTPUT.value))
-    for name, truth, probability in zip(_OUTPUTS, test[1].T, predicted.T, strict=True):
+    for name, truth, probability in zip(affect.HEAD_OUTPUTS, test[1].T, predicted.T, strict=True):
         scores = {"auc": roc_auc_score(truth, probability), "ap": average_precision_score(truth, probability)}
         print(name, json.dumps({k: round(v, 3) for k, v in {**scores, "share": truth.mean()}.items()}))
 

@@ -57,6 +57,6 @@ def _two_widths(batches: Sequence[Sequence[int]], wide: int, narrow: int) -> Sha
 def _options(batches: Sequence[Sequence[int]]) -> list[Shape]:
     wide = -(-max(map(max, batches)) // 32) * 32
     wide = wide if wide <= 128 else -(-wide // 128) * 128
-    return [_two_widths(batches, wide, narrow) for narrow in (32, 64, 128, 192, 256, 512) if narrow < 2 * wide]
-
-
+    return [
+        _two_widths(batches, wide, narrow) for narrow in (32, 64, 128, 192, 256, 512) if narrow < 2 * wide
+    ]

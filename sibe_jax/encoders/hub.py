@@ -10,15 +10,13 @@ from tokenizers import Tokenizer
 from sibe_jax.encoders.families import FAMILIES, Architecture, Family, architecture_of
 from sibe_jax.errors import InputError
 
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
 TOKENIZER_FILES = (
-    "tokenizer.json",
+    *_VOCABULARY_FILES,
+    "merges.txt",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-    "sentencepiece.bpe.model",
 )
 _WEIGHT_FILES = ("model.safetensors", "model-*.safetensors")
 
@@ -39,6 +37,9 @@ class Checkpoint:
         names = self.config.get("id2label", {"0": "LABEL_0", "1": "LABEL_1"})
         return [str(names[key]) for key in sorted(names, key=int)]
 
+    def clip_length(self, max_length: int) -> int:
+        return min(max_length, self.architecture.longest_input)
+
     def require_head(self) -> None:
         classes = self.config.get("architectures") or ["ForSequenceClassification"]
         if not any(name.endswith("ForSequenceClassification") for name in classes):
@@ -47,7 +48,7 @@ class Checkpoint:
     def weight_files(self) -> list[Path]:
         """Downloads the weights if need be: they come last, once the config has been accepted."""
         if not Path(self.name).is_dir():
-            _download(self.name, list(_WEIGHT_FILES))
+            _download(self.name, list(_WEIGHT_FILES), _WEIGHT_FILES[:1], self.folder.name)
         for pattern in _WEIGHT_FILES:
             if files := sorted(self.folder.glob(pattern)):
                 return files
@@ -66,31 +67,28 @@ class Checkpoint:
 
 def find_checkpoint(name: str | Path) -> Checkpoint:
     name = str(name)
-    folder = Path(name) if Path(name).is_dir() else _download(name, ["config.json", *TOKENIZER_FILES])
+    folder = Path(name)
+    if not folder.is_dir():
+        folder = _download(name, ["config.json", *TOKENIZER_FILES], ("config.json", "tokenizer.json"))
     try:
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
         raise InputError(f"Model {name} has no readable config.json ({error}).") from None
     architecture = architecture_of(config, name)
-    if not any(file.startswith(("tokenizer.", "vocab", "sentencepiece")) for file in _present(folder)):
+    if not any((folder / file).exists() for file in _VOCABULARY_FILES):
         raise InputError(f"Model {name} has no tokenizer files: save its tokenizer in the same folder.")
     return Checkpoint(name, folder, config, architecture)
 
 
-def _present(folder: Path) -> list[str]:
-    return [file for file in TOKENIZER_FILES if (folder / file).exists()]
-
-
-def _download(name: str, patterns: list[str]) -> Path:
-    """The model's folder in Hugging Face's cache. The hub is asked only for what isn't there."""
+def _download(name: str, patterns: list[str], needed: tuple[str, ...], revision: str | None = None) -> Path:
+    """The model's folder in Hugging Face's cache. The hub is asked only if a `needed` file isn't there."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     try:
-        cached = [try_to_load_from_cache(name, file) for file in patterns[:2]]
-        needed = cached if patterns[0] == "config.json" else cached[:1]
-        if all(isinstance(path, str) for path in needed):
+        cached = [try_to_load_from_cache(name, file, revision=revision) for file in needed]
+        if all(isinstance(path, str) for path in cached):
             return Path(str(cached[0])).parent
-        return Path(str(snapshot_download(name, allow_patterns=patterns)))
+        return Path(str(snapshot_download(name, revision=revision, allow_patterns=patterns)))
     except Exception as error:  # The hub client's errors share no base class.
         raise InputError(
             f"Model {name} is not a folder, and could not be fetched from the Hugging Face hub"

@@ -122,7 +122,9 @@ def attention(
         text = segments[part].reshape(count, 1, width)
         scores = matmul_t(q, k, dtype) + jnp.where(text[..., :, None] == text[..., None, :], 0, -1e30)
         weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
-        mixed = matmul_t(dropout(weights, rate, seed, 2 + group), v.mT, dtype) / weights.sum(-1, keepdims=True)
+        mixed = matmul_t(dropout(weights, rate, seed, 2 + group), v.mT, dtype) / weights.sum(
+            -1, keepdims=True
+        )
         outputs.append(mixed.swapaxes(1, 2).reshape(-1, *query.shape[1:]))
         first += count * width
     return jnp.concatenate(outputs)

@@ -18,6 +18,7 @@ from sibe_jax.encoders.hub import TOKENIZER_FILES, Checkpoint
 from sibe_jax.encoders.model import Embeddings, Layer, Stage, build_stages
 from sibe_jax.errors import InputError
 from sibe_jax.runtime.precision import wide
+from sibe_jax.runtime.trees import leaf_name
 
 
 def weight_names(stages: Sequence[Stage], family: Family) -> list[str]:
@@ -31,7 +32,7 @@ def weight_names(stages: Sequence[Stage], family: Family) -> list[str]:
         else:
             prefix, table = "", family.head_names
         for path, _ in jax.tree.leaves_with_path(stage):
-            module, *rest = jax.tree_util.keystr(path[:-1], simple=True, separator=".").split(".")
+            module, *rest = leaf_name(path).split(".")
             names.append(prefix + ".".join([table[module], *rest]))
     return names
 
@@ -88,7 +89,9 @@ def _open(checkpoint: Checkpoint, files: contextlib.ExitStack) -> dict[str, tupl
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is damaged ({error}): fetch or save it again.") from None
         for key in file.keys():  # noqa: SIM118 (not a dict)
-            name = key.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+            name = key.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
+                "LayerNorm.beta", "LayerNorm.bias"
+            )
             stored[name.removeprefix(checkpoint.family.body_prefix)] = file, key
     return stored
 

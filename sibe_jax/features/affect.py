@@ -9,21 +9,32 @@ from scipy.special import expit, softmax
 
 from sibe_jax.encoders.hub import Checkpoint
 from sibe_jax.errors import InputError
+from sibe_jax.settings import EmbedSettings
+from sibe_jax.vectors import unit_rows
 
 HEADS_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+HEADS_MAX_LENGTH = 256
 HEADS_FILE = Path(__file__).with_name("affect_heads.safetensors")
 POLARITIES = ("positive", "negative")
 EMOTIONS = ("joy", "anger", "fear", "sadness")
+HEAD_OUTPUTS = POLARITIES + EMOTIONS
 
 
-def unit_rows(x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows width"]:
-    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+def sources(settings: EmbedSettings) -> list[tuple[str, tuple[str, ...]]]:
+    """The model for the polarities and the one for the emotions. An empty name is the shipped heads."""
+    return [(settings.sentiment_model, POLARITIES), (settings.emotion_model, EMOTIONS)]
+
+
+def passes(settings: EmbedSettings) -> list[tuple[str, int, str]]:
+    """For each source: the model to run, the most tokens to read, and the output that is needed."""
+    heads = HEADS_ENCODER, HEADS_MAX_LENGTH, "vectors"
+    return [(name, settings.max_length, "logits") if name else heads for name, _ in sources(settings)]
 
 
 def head_probabilities(
     vectors: Float[np.ndarray, "texts 384"], heads_file: Path = HEADS_FILE
 ) -> Float[np.ndarray, "texts 6"]:
-    """The probability of each of POLARITIES and EMOTIONS, from HEADS_ENCODER's vectors."""
+    """The probability of each of HEAD_OUTPUTS, from HEADS_ENCODER's vectors."""
     heads = safetensors.numpy.load_file(heads_file)
     hidden = np.maximum(unit_rows(vectors) @ heads["hidden.weight"] + heads["hidden.bias"], 0)
     return expit(hidden @ heads["output.weight"] + heads["output.bias"])

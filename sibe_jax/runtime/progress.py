@@ -8,9 +8,15 @@ from tqdm import tqdm
 log = logging.getLogger("sibe_jax")
 
 
-def progress_bar(description: str, total: int, unit: str) -> tqdm:
+def progress_bar(description: str, total: int, unit: str, show: bool = True) -> tqdm:
     """A bar with time left. It appears only for slow work, and writes sparingly to a log file."""
     interval = 0.5 if sys.stderr.isatty() else 20
     return tqdm(
-        desc=description, total=total, unit=unit, unit_scale=total > 9999, delay=1.5, mininterval=interval
+        desc=description,
+        total=total,
+        unit=unit,
+        unit_scale=total > 9999,
+        delay=1.5,
+        mininterval=interval,
+        disable=not show,
     )

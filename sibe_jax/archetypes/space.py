@@ -1,0 +1,51 @@
+"""Distances in one embedding space, computed once for every partition that is judged in it."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sibe_jax.vectors import renumber, squared_distances
+
+# Past this many points, scores that need all pairs use a seeded sample, and say so.
+EXACT_POINTS = 8000
+_ROWS_AT_ONCE = 128
+
+
+class Space:
+    def __init__(self, points: Float[np.ndarray, "points width"], seed: int) -> None:
+        self.points = points
+        self.sample = np.sort(np.random.default_rng(seed).permutation(len(points))[:EXACT_POINTS])
+        # float64 keeps the small distances inside a collapsed cluster.
+        sampled = points[self.sample].astype(np.float64)
+        sampled -= sampled.mean(0)
+        self.distances = np.empty((len(sampled), len(sampled)), np.float32)
+        for first in range(0, len(sampled), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            self.distances[rows] = squared_distances(sampled[rows], sampled)
+        np.sqrt(self.distances, out=self.distances)
+        np.fill_diagonal(self.distances, 0)
+
+    def silhouettes(self, partitions: list[Int[np.ndarray, " points"]]) -> list[float]:
+        """Mean silhouettes, from one pass over the distances. Points labelled -1 are left out."""
+        sampled = np.stack([labels[self.sample] for labels in partitions], axis=1)
+        # Cuts of one tree are nested, so there are no more cells than its finest cut has clusters.
+        cells, cell = np.unique(sampled, axis=0, return_inverse=True)
+        totals = self.distances @ np.eye(len(cells), dtype=np.float32)[cell]
+        scores = []
+        for of_cell, labels in zip(cells.T, sampled.T, strict=True):
+            kept, clusters = labels >= 0, np.unique(of_cell[of_cell >= 0])
+            sums = totals[kept] @ (of_cell[:, None] == clusters).astype(np.float32)
+            scores.append(silhouette(sums, renumber(labels[kept])))
+        return scores
+
+
+def silhouette(sums: Float[np.ndarray, "points k"], labels: Int[np.ndarray, " points"]) -> float:
+    """The mean silhouette, given each point's summed distance to each cluster. One cluster scores 0."""
+    sizes, rows = np.bincount(labels), np.arange(len(labels))
+    if len(sizes) < 2:
+        return 0.0
+    inside = sums[rows, labels] / np.maximum(sizes[labels] - 1, 1)
+    means = sums / sizes
+    means[rows, labels] = np.inf
+    outside = means.min(1)
+    scores = (outside - inside) / np.maximum(np.maximum(inside, outside), 1e-30)
+    return float(np.where(sizes[labels] > 1, scores, 0).mean())

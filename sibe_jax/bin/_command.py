@@ -1,0 +1,125 @@
+"""The flags that commands share, and how a command reports an error. Imports nothing slow."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from sibe_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from sibe_jax.corpus import ReadOptions
+    from sibe_jax.pipeline.commands import Recipe
+
+HELP = {
+    "input": "Message files or folders, separated by commas.",
+    "workdir": "The folder for results. Finished stages in it are reused.",
+    "output": "The CSV file to write.",
+    "labelled": "A file of texts and labels to fine-tune the classifier on.",
+    "classifier": "A fine-tuned classifier: a folder, or a name on the Hugging Face hub.",
+    "belief_column": "A two-valued column of the input that stands in for the classifier.",
+    "group_column": "A column of true groups to score the archetypes against.",
+    "text_column": "The column of texts, if it isn't found by itself.",
+    "label_column": "The labelled file's column of labels, if it isn't found by itself.",
+    "positive_label": "The class name that means conspiratorial.",
+    "include_private_chats": "Also read the private chats of a Telegram account export.",
+    "date_order": "dmy or mdy, for dates such as 01/02/2024.",
+    "sheet": "The sheet to read, in a workbook that has several.",
+    "config": "default, paper, small or FILE.py. Change any setting with --config.NAME=VALUE.",
+}
+READING = ("text_column", "include_private_chats", "date_order", "sheet")
+_SWITCHES = ("include_private_chats", "random_weights")
+
+
+class Arguments:
+    """Parsed flags. One that the command doesn't have reads as None."""
+
+    def __init__(self, values: flags.FlagValues, changes: dict[str, str]) -> None:
+        self._values, self._changes = values, changes
+
+    def __getattr__(self, name: str) -> Any:
+        return self._values[name].value if name in self._values else None
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.input] if Path(self.input).exists() else [path for path in self.input.split(",") if path]
+
+    @property
+    def recipe(self) -> "Recipe":
+        from sibe_jax.pipeline.commands import Recipe
+
+        return Recipe(self.config, self._changes)
+
+    @property
+    def options(self) -> "ReadOptions":
+        from sibe_jax.corpus import ReadOptions
+
+        names = [field.name for field in dataclasses.fields(ReadOptions)]
+        return ReadOptions(**{name: getattr(self, name) for name in names if name in self._values})
+
+    def number(self, name: str, default: int, least: int = 1) -> int:
+        text = getattr(self, name)
+        if text is not None and not (text.isdecimal() and int(text) >= least):
+            raise InputError(f"--{name} must be a whole number of at least {least}, not {text!r}.")
+        return default if text is None else int(text)
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    # A description, and an example.
+    about: str | None
+    action: Callable[[Arguments], str]
+    required: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    # Flags of this command alone, and other wordings of shared ones.
+    own_help: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def main(self, argv: Sequence[str] | None = None) -> None:
+        from sibe_jax.runtime.process import keep_freed_memory
+
+        argv = sys.argv[1:] if argv is None else argv
+        if {"--help", "-h", "--helpfull"} & set(argv):
+            print(self._usage())
+            return
+        logger = logging.getLogger("sibe_jax")
+        logger.handlers, logger.propagate = [logging.StreamHandler()], False
+        logger.setLevel(logging.INFO)
+        keep_freed_memory()
+        try:
+            print(self.action(self._parse(argv)))
+        except (InputError, OSError, flags.Error) as error:
+            sys.exit(f"error: {' '.join(str(error).split())}")
+        except KeyboardInterrupt:
+            sys.exit("Interrupted. Finished stages are kept: run the same command to go on.")
+
+    def _help(self) -> dict[str, str]:
+        texts = HELP | self.own_help
+        return {name: texts[name] for name in (*self.required, *self.optional, *self.own_help)}
+
+    def _usage(self) -> str:
+        texts = self._help()
+        width = max(map(len, texts))
+        lines = [
+            f"  --{name:{width}}  {text}{' Required.' * (name in self.required)}"
+            for name, text in texts.items()
+        ]
+        return "\n".join([str(self.about).strip(), "", "Flags:", *lines])
+
+    def _parse(self, argv: Sequence[str]) -> Arguments:
+        values = flags.FlagValues()
+        overrides = {word[2:].split("=")[0] for word in argv if word.startswith("--config.")}
+        overrides = overrides if "config" in self.optional else set()
+        for name, text in (self._help() | dict.fromkeys(overrides, "A setting.")).items():
+            if name in _SWITCHES:
+                flags.DEFINE_bool(name, False, text, flag_values=values)
+            else:
+                flags.DEFINE_string(name, None, text, flag_values=values)
+        if extra := values(["sibe", *argv])[1:]:
+            raise InputError(f"Unexpected argument {extra[0]!r}: flags are written --name=value.")
+        if missing := [f"--{name}" for name in self.required if not values[name].value]:
+            raise InputError(f"Missing {' and '.join(missing)}: see --help.")
+        return Arguments(values, {name.removeprefix("config."): values[name].value for name in overrides})

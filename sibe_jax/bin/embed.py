@@ -1,0 +1,21 @@
+"""Encodes the corpus and adds the seven discourse features.
+
+Goes on from the settings last used in the workdir, and first reruns any earlier stage that is out of date.
+It never reads the input again or retrains the classifier.
+
+Example: sibe embed --workdir=runs/first --config.embed.feature_weight=0.2
+"""
+
+from sibe_jax.bin._command import Arguments, Command
+
+
+def _act(flags: Arguments) -> str:
+    from sibe_jax.pipeline import commands
+
+    return commands.stage("embed", flags.workdir, flags.recipe, flags.classifier, flags.positive_label)
+
+
+COMMAND = Command(__doc__, _act, ["workdir"], ["config", "classifier", "positive_label"])
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,21 @@
+"""Trains SiBeGNN on the graph.
+
+Goes on from the settings last used in the workdir, and first reruns any earlier stage that is out of date.
+It never reads the input again or retrains the classifier.
+
+Example: sibe train --workdir=runs/first --config.gnn.epochs=300
+"""
+
+from sibe_jax.bin._command import Arguments, Command
+
+
+def _act(flags: Arguments) -> str:
+    from sibe_jax.pipeline import commands
+
+    return commands.stage("train", flags.workdir, flags.recipe, flags.classifier, flags.positive_label)
+
+
+COMMAND = Command(__doc__, _act, ["workdir"], ["config", "classifier", "positive_label"])
+
+if __name__ == "__main__":
+    COMMAND.main()

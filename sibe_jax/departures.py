@@ -1,0 +1,31 @@
+"""The steps from the `paper` recipe to `default`, in the order that `sibe ablate` adds them."""
+
+from typing import Any
+
+DEPARTURES: dict[str, dict[str, Any]] = {
+    "frozen sentence encoder": {
+        "embed.model": "sentence-transformers/all-MiniLM-L6-v2",
+        "embed.max_length": 256,
+        "embed.unit_length": True,
+        "embed.feature_weight": 0.1,
+    },
+    "nearest neighbours": {"graph.kind": "neighbours", "gnn.weighted": True},
+    "features as inputs": {"gnn.inputs": "features"},
+    "signs train the belief space": {"gnn.sign_space": "belief"},
+    "persona reconstructs similarity": {"gnn.recon_target": "similarity"},
+    "persona ignores signs": {"gnn.persona_unsigned": True},
+    "skip connection and schedule": {
+        "gnn.persona_skip": True,
+        "gnn.epochs": 100,
+        "gnn.learning_rate": 5e-3,
+        "gnn.linear_decay": True,
+    },
+    "local independence": {"gnn.orth_kind": "neighbours", "gnn.orth_weight": 10.0},
+    "refined Ward on all dimensions": {
+        "cluster.pca_variance": 1.0,
+        "cluster.refine": True,
+        "cluster.merge_threshold": 1.0,
+        "cluster.k_max": 40,
+    },
+    "k from the graph": {"cluster.choose_k": "graph"},
+}

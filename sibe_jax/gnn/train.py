@@ -1,0 +1,91 @@
+"""Full-batch training, scanned in chunks of epochs."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+
+from sibe_jax.errors import InputError
+from sibe_jax.gnn.losses import LOSSES, embed, total_loss
+from sibe_jax.gnn.model import SiBeGNN
+from sibe_jax.gnn.problem import TRACED, Problem, structure_of
+from sibe_jax.runtime.process import enable_compilation_cache
+from sibe_jax.runtime.progress import progress_bar
+from sibe_jax.settings import GnnSettings
+
+_EPOCHS_PER_CHUNK = 10
+_ADAM = optax.scale_by_adam()
+CURVES = ("total", *LOSSES)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """The model at its lowest total loss, its embeddings, and each of CURVES before each step."""
+
+    model: SiBeGNN
+    belief: Float[np.ndarray, "nodes belief"]
+    persona: Float[np.ndarray, "nodes persona"]
+    curves: Float[np.ndarray, "epochs 5"]
+
+
+class _State(NamedTuple):
+    model: SiBeGNN
+    moments: optax.OptState
+    best: SiBeGNN
+    best_loss: Float[Array, ""]
+
+
+def train(problem: Problem, settings: GnnSettings, seed: int, show_progress: bool = True) -> Trained:
+    """Seeds, loss weights, rates and the number of epochs all share one compiled program."""
+    enable_compilation_cache()
+    dtype, structure = problem.labels.dtype, structure_of(settings)
+    model = jax.tree.map(lambda leaf: leaf.astype(dtype), SiBeGNN(settings, len(problem.labels), seed))
+    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_ADAM.init, model))
+    state = jax.device_put(_State(model, moments, model, np.array(np.inf, dtype)), problem.labels.sharding)
+    knobs = {name: np.array(getattr(settings, name), dtype) for name in TRACED}
+    curves = [np.zeros((0, len(CURVES)), dtype)]
+    with progress_bar("Training SiBeGNN", settings.epochs, "epoch", show_progress) as bar:
+        for first in range(0, settings.epochs, _EPOCHS_PER_CHUNK):
+            epochs = np.arange(first, first + _EPOCHS_PER_CHUNK)
+            state, losses = _run_chunk(state, problem, knobs, epochs, settings.epochs, structure)
+            curves.append(np.asarray(losses)[: settings.epochs - first])
+            if not np.isfinite(curves[-1]).all():
+                raise InputError("SiBeGNN's loss is not finite: lower gnn.learning_rate or the loss weights.")
+            bar.update(len(curves[-1]))
+    belief, persona = map(np.asarray, _embed(state.best, problem, structure))
+    return Trained(state.best, belief, persona, np.concatenate(curves))
+
+
+_embed = jax.jit(embed, static_argnames="settings")
+
+
+@jax.jit(static_argnames="settings")
+def _run_chunk(
+    state: _State,
+    problem: Problem,
+    knobs: Mapping[str, Float[Array, ""]],
+    epochs: Int[Array, " chunk"],
+    last: int,
+    settings: GnnSettings,
+) -> tuple[_State, Float[Array, "chunk 5"]]:
+    def step(state: _State, epoch: Array) -> tuple[_State, Array]:
+        (loss, parts), gradient = jax.value_and_grad(total_loss, has_aux=True)(
+            state.model, problem, settings, knobs
+        )
+        # Decay joins the gradient before Adam, as in torch.optim.Adam.
+        gradient = optax.tree.add_scale(gradient, knobs["weight_decay"], state.model)
+        direction, moments = _ADAM.update(gradient, state.moments)
+        rate = knobs["learning_rate"] * (1 - settings.linear_decay * epoch.astype(loss.dtype) / last)
+        # The last chunk may run past the last epoch.
+        better = (loss < state.best_loss) & (epoch < last)
+        best = optax.tree.where(better, (state.model, loss), (state.best, state.best_loss))
+        return _State(optax.tree.add_scale(state.model, -rate, direction), moments, *best), jnp.append(
+            loss, parts
+        )
+
+    return jax.lax.scan(step, state, epochs)

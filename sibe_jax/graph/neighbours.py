@@ -1,0 +1,107 @@
+"""The fixed fan-out graph: each message hears its nearest neighbours of each label.
+
+Edges run from fitted messages to each receiver and are normalised by in-degree, so a new message can
+join without changing anything for another.
+"""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from sibe_jax.graph.search import nearest
+from sibe_jax.graph.signed import SIGNS, EdgeTerm, Signed
+from sibe_jax.settings import GraphSettings
+
+# Weights are measured from this neighbour, since the very nearest is often a near-copy.
+_REFERENCE_RANK = 3
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class NeighbourGraph:
+    # Nearest first. A weight of zero marks a place with no edge.
+    senders: Signed[Int[Array, "receivers fan_out"]]
+    weights: Signed[Float[Array, "receivers fan_out"]]
+
+    @property
+    def degrees(self) -> Signed[Int[Array, " receivers"]]:
+        return Signed(*((weights > 0).sum(1) for weights in self.weights))
+
+    def closest(self, count: int) -> "NeighbourGraph":
+        return jax.tree.map(lambda array: array[:, :count], self)
+
+    def propagate(
+        self, x: Float[Array, "nodes width"], own: Float[Array, "receivers width"] | None = None
+    ) -> Signed[Float[Array, "receivers width"]]:
+        """Each sign's weighted mean over a receiver and its neighbours. `own` is for new receivers."""
+        edges = zip(self.senders, self.weights, strict=True)
+        return Signed(*(_mean(senders, weights, x, own) for senders, weights in edges))
+
+    def pool(
+        self, x: Float[Array, "nodes width"], own: Float[Array, "receivers width"] | None = None
+    ) -> Float[Array, "receivers width"]:
+        """The same mean over both signs together, which a receiver's own label can't change."""
+        return _mean(jnp.hstack(self.senders), jnp.hstack(self.weights), x, own)
+
+    def dots(self, table: Float[Array, "nodes width"]) -> Signed[Float[Array, "nodes fan_out"]]:
+        return Signed(*((table[:, None] * table[senders]).sum(-1) for senders in self.senders))
+
+    def edge_loss(
+        self, term: EdgeTerm, tables: tuple[Float[Array, "nodes _"], ...]
+    ) -> tuple[Float[Array, ""], Float[Array, " parts"]]:
+        """Adds up, over the signs, the mean of `term` over that sign's edges."""
+        counts = Signed(*(degrees.sum().astype(tables[0].dtype) for degrees in self.degrees))
+        dots, totals = zip(*map(self.dots, tables), strict=True), []
+        for sign, edges, count, signed_dots in zip(SIGNS, self.weights, counts, dots, strict=True):
+            parts, weights = term(sign, counts, signed_dots)
+            totals.append(
+                jnp.stack([jnp.where(edges > 0, p, 0).sum() for p in parts]) / jnp.maximum(count, 1)
+            )
+        return ((totals[0] + totals[1]) * weights).sum(), totals[0] + totals[1]
+
+
+def graphs_tuple(
+    senders: Int[Array, "receivers fan_out"], weights: Float[Array, "receivers fan_out"], x: Array
+) -> jraph.GraphsTuple:
+    receivers = jnp.repeat(jnp.arange(len(senders)), senders.shape[1])
+    sizes = jnp.array([len(x)]), jnp.array([senders.size])
+    return jraph.GraphsTuple(x, weights.reshape(-1, 1), receivers, senders.ravel(), None, *sizes)
+
+
+@jax.jit
+def _mean(senders: Array, weights: Array, x: Array, own: Array | None) -> Float[Array, "receivers width"]:
+    network = jraph.GraphNetwork(
+        update_edge_fn=lambda weight, sent, _received, _globals: weight * sent,
+        update_node_fn=lambda _nodes, _sent, received, _globals: received,
+        # A receiver's edges are adjacent, so a reshape does the work of a scatter.
+        aggregate_edges_for_nodes_fn=lambda messages, *_: messages.reshape(*senders.shape, -1).sum(1),
+    )
+    total = network(graphs_tuple(senders, weights, x)).nodes + (x if own is None else own)
+    return total / (1 + weights.sum(1, keepdims=True))
+
+
+def neighbour_graph(
+    x: Float[np.ndarray, "nodes width"],
+    labels: Int[np.ndarray, " nodes"],
+    settings: GraphSettings,
+    weighted: bool,
+    receivers: tuple[Float[np.ndarray, "receivers width"], Int[np.ndarray, " receivers"]] | None = None,
+) -> NeighbourGraph:
+    """The graph among unit vectors `x`, or from them to new `receivers` (vectors and labels)."""
+    queries, query_labels = receivers or (x, labels)
+    search = functools.partial(nearest, queries, x, settings.neighbours, skip_self=receivers is None)
+    senders, cosines = map(np.stack, zip(*(search(np.flatnonzero(labels == y)) for y in (0, 1)), strict=True))
+    weights = np.isfinite(cosines).astype(x.dtype)
+    if weighted:
+        # Where a label is rare, its nearest messages are about something else and must count for little.
+        ranked = np.sort(np.hstack(list(cosines)), axis=1)
+        reference = ranked[:, -min(_REFERENCE_RANK, ranked.shape[1]), None].clip(-1)
+        weights *= np.exp(((cosines - reference) / settings.temperature).clip(-30, 0))
+    rows = np.arange(len(queries))
+    by_sign = (Signed(a[query_labels, rows], a[1 - query_labels, rows]) for a in (senders, weights))
+    return jax.device_put(NeighbourGraph(*by_sign))

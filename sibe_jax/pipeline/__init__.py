@@ -1,0 +1,1 @@
+"""The stages in order, each cached in the workdir."""

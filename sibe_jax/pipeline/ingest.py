@@ -1,0 +1,59 @@
+"""Messages to distinct cleaned texts, and their files."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+from jaxtyping import Float
+
+from sibe_jax.corpus import Corpus, ReadOptions, clean, distinct_texts, read_corpus
+from sibe_jax.pipeline import files
+from sibe_jax.pipeline.files import Index
+
+
+def index_corpus(table: pa.Table) -> tuple[list[str], Index]:
+    """Distinct cleaned texts: the readable ones, then those such as a bare link, which only get a label."""
+    raw = table["text"].to_pylist()
+    distinct = distinct_texts(raw)
+    text_of, bare = distinct.index.astype(np.int64), np.flatnonzero(distinct.index < 0)
+    cleaned = [clean(raw[row]) for row in bare]
+    others = {text: place for place, text in enumerate(sorted(set(cleaned)), len(distinct.texts))}
+    text_of[bare] = [others[text] for text in cleaned]
+    beliefs = groups = None
+    if "belief" in table.column_names:
+        beliefs = np.array(table["belief"].to_pylist(), np.int64)
+    if "group" in table.column_names:
+        names = table["group"].to_pylist()
+        numbers = {name: number for number, name in enumerate(sorted(set(names) - {None}))}
+        groups = np.array([numbers.get(name, -1) for name in names], np.int64) if numbers else None
+    return [*distinct.texts, *others], Index(text_of, len(distinct.texts), beliefs, groups)
+
+
+def column_beliefs(index: Index) -> Float[np.ndarray, " texts"]:
+    """The share of each text's copies that the belief column marks."""
+    return (np.bincount(index.text_of, index.beliefs) / np.bincount(index.text_of)).astype(np.float32)
+
+
+def describe(corpus: Corpus, index: Index) -> dict[str, Any]:
+    readable = index.text_of < index.nodes
+    return {
+        "messages": len(readable),
+        "distinct_readable_texts": index.nodes,
+        "unreadable_messages": int((~readable).sum()),
+        "dropped": corpus.dropped,
+        "belief_values": None if index.beliefs is None else len(np.unique(index.beliefs[readable])),
+    }
+
+
+def write_corpus(out: Path, paths: Sequence[str | Path], options: ReadOptions) -> dict[str, Any]:
+    corpus = read_corpus(paths, options)
+    texts, index = index_corpus(corpus.table)
+    pyarrow.parquet.write_table(corpus.table, out / "corpus.parquet")
+    pyarrow.parquet.write_table(pa.table({"text": pa.array(texts, pa.large_string())}), out / files.TEXTS)
+    arrays = {name: np.asarray(x) for name, x in dataclasses.asdict(index).items() if x is not None}
+    files.save_arrays(out / files.INDEX, arrays)
+    return describe(corpus, index)

@@ -1,0 +1,57 @@
+"""Rows as CSV, Markdown or LaTeX. Users' text stays text in each."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sibe_jax.runtime.workdir import replacing
+
+Row = Mapping[str, Any]
+_FORMULA = re.compile(r"(?!-?\d+(\.\d+)?$)\s*[=+\-@\t\r]")
+_LATEX = str.maketrans(
+    {c: "\\" + c for c in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "Δ": r"$\Delta$"}
+)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    """An apostrophe goes before text that a spreadsheet would run as a formula."""
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        for row in rows:
+            cells = (row.get(column) for column in columns)
+            writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
+
+
+def columns_of(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(column for row in rows for column in row))
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.1e}"
+    return "" if value is None else " ".join(str(value).split())
+
+
+def _grid(rows: Sequence[Row]) -> list[list[str]]:
+    columns = columns_of(rows)
+    return [columns, *([cell(row.get(column)) for column in columns] for row in rows)]
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    """Padded, so that it also reads well in a terminal."""
+    grid = [[re.sub(r"([\\|<*`\[]|(?<!\w)_)", r"\\\1", text) for text in line] for line in _grid(rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
+    grid.insert(1, ["-" * width for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in grid)
+
+
+def latex(rows: Sequence[Row]) -> str:
+    """A booktabs tabular."""
+    header, *body = (" & ".join(text.translate(_LATEX) for text in line) + r" \\" for line in _grid(rows))
+    opening = rf"\begin{{tabular}}{{l{'r' * (len(columns_of(rows)) - 1)}}}"
+    return "\n".join([opening, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])

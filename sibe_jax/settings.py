@@ -1,0 +1,164 @@
+"""Every setting, with its range. The values here are the `paper` recipe; configs/ departs from them."""
+
+import difflib
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from sibe_jax.errors import InputError
+
+RECIPES = ("default", "paper", "small")
+Precision = Literal["auto", "bfloat16", "float32"]
+
+
+class _Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    pass
+
+
+class ClassifierSettings(_Settings, frozen=True):
+    model: str = "FacebookAI/roberta-large"
+    max_length: int = Field(512, ge=3)
+    epochs: int = Field(3, ge=1)
+    learning_rate: float = Field(2e-5, gt=0)
+    batch_size: int = Field(16, ge=1)
+    clip_norm: float = Field(1.0, gt=0)
+    validation_share: float = Field(0.2, gt=0, lt=1)
+
+
+class EmbedSettings(_Settings, frozen=True):
+    # "classifier" takes the classifier's own vectors.
+    model: str = "classifier"
+    max_length: int = Field(512, ge=3)
+    # Scales the encoder's vectors to length 1 before the seven features join them.
+    unit_length: bool = False
+    feature_weight: float = Field(1.0, ge=0)
+    # Hugging Face classifiers; empty for the shipped heads.
+    sentiment_model: str = ""
+    emotion_model: str = ""
+
+
+class GraphSettings(_Settings, frozen=True):
+    kind: Literal["threshold", "neighbours"] = "threshold"
+    min_similarity: float = Field(0.5, ge=-1, lt=1)
+    # The thresholds lie this many standard deviations from the mean, which is taken over `statistics`.
+    spread: float = Field(0.5, ge=0)
+    statistics: Literal["all_pairs", "above_min"] = "all_pairs"
+    # For each sign.
+    neighbours: int = Field(20, ge=1, le=200)
+    # A neighbour's weight falls by a factor of e for each such drop in cosine.
+    temperature: float = Field(0.1, gt=0)
+
+
+class GnnSettings(_Settings, frozen=True):
+    inputs: Literal["table", "features"] = "table"
+    input_size: int = Field(64, ge=1)
+    hidden_size: int = Field(64, ge=1)
+    belief_size: int = Field(16, ge=1)
+    persona_size: int = Field(32, ge=2)
+    weighted: bool = False
+    # The persona pass pools both signs' neighbours, so a message's own label can't reach it.
+    persona_unsigned: bool = False
+    persona_skip: bool = False
+    recon_target: Literal["signs", "similarity"] = "signs"
+    smoothing_hops: int = Field(3, ge=0)
+    sign_space: Literal["persona", "belief"] = "persona"
+    orth_kind: Literal["covariance", "neighbours"] = "covariance"
+    # The nearest of each sign's neighbours, which the losses read.
+    loss_neighbours: int = Field(8, ge=1)
+    recon_weight: float = Field(1.0, ge=0)
+    sign_weight: float = Field(1.0, ge=0)
+    belief_weight: float = Field(1.0, ge=0)
+    orth_weight: float = Field(1.0, ge=0)
+    margin: float = Field(1.0, ge=0)
+    epochs: int = Field(200, ge=0)
+    learning_rate: float = Field(1e-3, gt=0)
+    linear_decay: bool = False
+    weight_decay: float = Field(1e-5, ge=0)
+
+
+class ClusterSettings(_Settings, frozen=True):
+    pca_variance: float = Field(0.6, gt=0, le=1)
+    k_min: int = Field(2, ge=2)
+    k_max: int = Field(20, ge=2, le=200)
+    choose_k: Literal["silhouette", "graph"] = "silhouette"
+    # Moves each message to its nearest centroid between Ward's last merges.
+    refine: bool = False
+    # Archetypes merge above this cosine; 1 merges none.
+    merge_threshold: float = Field(0.8, ge=-1, le=1)
+    keywords: int = Field(10, ge=2)
+
+
+class Config(_Settings, frozen=True):
+    seed: int = Field(0, ge=0, lt=2**32)
+    # Of the transformers' matmuls. Later stages are always float32 or wider.
+    precision: Precision = "auto"
+    classifier: ClassifierSettings = ClassifierSettings()
+    embed: EmbedSettings = EmbedSettings()
+    graph: GraphSettings = GraphSettings()
+    gnn: GnnSettings = GnnSettings()
+    cluster: ClusterSettings = ClusterSettings()
+
+    def flat(self) -> dict[str, Any]:
+        """Each setting by its dotted name."""
+        flat = {}
+        for name, value in self.model_dump().items():
+            flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
+        return flat
+
+    def override(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with settings changed by dotted name. Values may be text, as on a command line."""
+        known, values = self.flat(), self.model_dump()
+        for name, value in changes.items():
+            if name not in known:
+                similar = difflib.get_close_matches(name, known, 1)
+                hint = f"did you mean {similar[0]}?" if similar else "docs/configuration.md lists them."
+                raise InputError(f"Unknown setting {name}: {hint}")
+            section, _, field = name.rpartition(".")
+            (values[section] if section else values)[field] = value
+        try:
+            config = self.model_validate(values)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            name = ".".join(map(str, first["loc"]))
+            raise InputError(f"Setting {name} is {first['input']!r}: {first['msg']}.") from None
+        config._check_combinations()
+        return config
+
+    def _check_combinations(self) -> None:
+        gnn, cluster = self.gnn, self.cluster
+        if cluster.k_min > cluster.k_max:
+            raise InputError(f"cluster.k_min ({cluster.k_min}) is above cluster.k_max ({cluster.k_max}).")
+        on_features = {
+            "gnn.persona_unsigned": gnn.persona_unsigned,
+            "gnn.recon_target=similarity": gnn.recon_target == "similarity",
+        }
+        on_neighbours = {
+            **on_features,
+            "gnn.orth_kind=neighbours": gnn.orth_kind == "neighbours",
+            "cluster.choose_k=graph": cluster.choose_k == "graph",
+        }
+        for users, needed, present in (
+            (on_neighbours, "graph.kind=neighbours", self.graph.kind == "neighbours"),
+            (on_features, "gnn.inputs=features", gnn.inputs == "features"),
+        ):
+            if (names := [name for name, used in users.items() if used]) and not present:
+                raise InputError(f"{needed} is needed by {', '.join(names)}: change those settings too.")
+
+
+def load_config(name: str | Path = "default", changes: Mapping[str, Any] | None = None) -> Config:
+    """A recipe by name, or a Python file whose `get_config()` returns a Config."""
+    path = Path(name)
+    if name in RECIPES:
+        # Inside the package once installed, beside it in a checkout.
+        package = Path(__file__).parent
+        path = next(p for root in (package, package.parent) if (p := root / f"configs/{name}.py").exists())
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(f"Unknown config {name}: use {', '.join(RECIPES)}, or an existing .py file.")
+    config = runpy.run_path(str(path)).get("get_config", lambda: None)()
+    if not isinstance(config, Config):
+        raise InputError(f"{path} must define get_config(), returning load_config(name, changes).")
+    return config.override(changes or {})
