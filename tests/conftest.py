@@ -1,0 +1,150 @@
+"""Tiny random Hugging Face models, a synthetic corpus, and a compilation cache that starts empty."""
+
+import contextlib
+import csv
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+THEMES = {
+    "ferry": "ferry harbour timetable crossing deck captain pier boat",
+    "bakery": "bread flour oven baker loaf pastry dough cake",
+    "football": "goal league striker match referee penalty stadium coach",
+}
+# For belief 0, then 1.
+BELIEF_WORDS = ("today lovely usual fine", "secret plot hidden lies")
+WORDS = " ".join([*THEMES.values(), *BELIEF_WORDS, "the a and of is"]).split()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Keeps this process, and any that it starts, out of the user's own cache."""
+    folder = str(tmp_path_factory.mktemp("xla"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
+        yield folder
+
+
+@pytest.fixture
+def compilations():
+    """`with compilations() as names:` collects the name of each program that JAX compiles."""
+
+    @contextlib.contextmanager
+    def watch():
+        names = []
+
+        def listen(event, _seconds, fun_name="", **_):
+            if event == "/jax/core/compile/backend_compile_duration":
+                names.append(fun_name)
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            jax.jit(lambda x: x + 1)(np.float32(0))
+            assert names, "JAX no longer reports compilations under this name"
+            names.clear()
+            yield names
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return watch
+
+
+@dataclasses.dataclass(frozen=True)
+class Synthetic:
+    """Distinct texts. Theme and belief are independent, and each shows in its own words."""
+
+    texts: list[str]
+    themes: np.ndarray
+    beliefs: np.ndarray
+    # Centred and of length 1, like the embed stage's.
+    vectors: np.ndarray
+
+    def write_csv(self, path):
+        """Columns id, text, label (the belief) and theme."""
+        with path.open("w", encoding="utf-8", newline="") as file:
+            rows = zip(range(len(self.texts)), self.texts, self.beliefs, self.themes, strict=True)
+            csv.writer(file).writerows([("id", "text", "label", "theme"), *rows])
+        return path
+
+
+def _synthetic(count=120, seed=0):
+    random, texts = np.random.default_rng(seed), {}
+    themes, beliefs = np.arange(count) % 3, np.arange(count) // 3 % 2
+    while (place := len(texts)) < count:
+        subject = random.choice(list(THEMES.values())[themes[place]].split(), random.integers(4, 8), False)
+        stance = random.choice(BELIEF_WORDS[beliefs[place]].split(), 2, False)
+        texts[" ".join(random.permutation([*subject, *stance]))] = None
+    vectors = random.normal(0, 0.12, (count, 24))
+    vectors[np.arange(count), themes] += 1
+    vectors[:, 3] += 0.4 * beliefs
+    vectors -= vectors.mean(0)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return Synthetic(list(texts), themes, beliefs, vectors.astype(np.float32))
+
+
+@pytest.fixture(scope="session")
+def make_synthetic():
+    """`make_synthetic(count, seed)` gives a Synthetic."""
+    return _synthetic
+
+
+@pytest.fixture(scope="session")
+def synthetic():
+    """120 texts on three themes."""
+    return _synthetic()
+
+
+def _tokenizer(family):
+    """One token a word, between the family's special tokens."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast
+
+    roles = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
+    if family == "roberta":
+        roles = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>"}
+    vocabulary = {word: index for index, word in enumerate([*roles.values(), *WORDS])}
+    ends = [(roles[role], vocabulary[roles[role]]) for role in ("sep_token", "cls_token")]
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, roles["unk_token"]))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.BertProcessing(*ends)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, **roles)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """`tiny_model(family, labels, ...)` gives the folder of a random bert, roberta or distilbert.
+
+    With `labels` it has a classification head. Other keywords go to its config. Folders are shared
+    between tests: copy one before changing it.
+    """
+
+    @functools.cache
+    def build(family="bert", labels=(), width=16, heads=2, inner=24, depth=2, **changes):
+        import torch
+        import transformers
+
+        tokenizer = _tokenizer(family)
+        values = {"hidden_size": width, "num_attention_heads": heads, "num_hidden_layers": depth}
+        values["hidden_dim" if family == "distilbert" else "intermediate_size"] = inner
+        values |= {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
+        values["max_position_embeddings"] = 130 if family == "roberta" else 128
+        if labels:
+            values["id2label"] = dict(enumerate(labels))
+        config = transformers.AutoConfig.for_model(family, **values | changes)
+        kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
+        torch.manual_seed(0)
+        model = kind.from_config(config)
+        with torch.no_grad():
+            # Fresh biases are 0 and norms are 1, which would hide a mix-up between them.
+            for parameter in model.parameters():
+                parameter += 0.2 * torch.randn_like(parameter)
+        folder = tmp_path_factory.mktemp(family)
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return folder
+
+    return build
