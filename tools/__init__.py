@@ -1,0 +1,1 @@
+"""Comparisons with PyTorch, and other programs that are no part of the package."""
