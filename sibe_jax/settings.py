@@ -21,21 +21,21 @@ class _Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=F
 
 class ClassifierSettings(_Settings, frozen=True):
     model: str = "FacebookAI/roberta-large"
-    max_length: int = Field(512, ge=3)
-    epochs: int = Field(3, ge=1)
-    learning_rate: float = Field(2e-5, gt=0)
-    batch_size: int = Field(16, ge=1)
-    clip_norm: float = Field(1.0, gt=0)
-    validation_share: float = Field(0.2, gt=0, lt=1)
+    max_length: int = Field(default=512, ge=3)
+    epochs: int = Field(default=3, ge=1)
+    learning_rate: float = Field(default=2e-5, gt=0)
+    batch_size: int = Field(default=16, ge=1)
+    clip_norm: float = Field(default=1.0, gt=0)
+    validation_share: float = Field(default=0.2, gt=0, lt=1)
 
 
 class EmbedSettings(_Settings, frozen=True):
     # "classifier" takes the classifier's own vectors.
     model: str = "classifier"
-    max_length: int = Field(512, ge=3)
+    max_length: int = Field(default=512, ge=3)
     # Scales the encoder's vectors to length 1 before the seven features join them.
     unit_length: bool = False
-    feature_weight: float = Field(1.0, ge=0)
+    feature_weight: float = Field(default=1.0, ge=0)
     # Hugging Face classifiers; empty for the shipped heads.
     sentiment_model: str = ""
     emotion_model: str = ""
@@ -43,57 +43,57 @@ class EmbedSettings(_Settings, frozen=True):
 
 class GraphSettings(_Settings, frozen=True):
     kind: Literal["threshold", "neighbours"] = "threshold"
-    min_similarity: float = Field(0.5, ge=-1, lt=1)
+    min_similarity: float = Field(default=0.5, ge=-1, lt=1)
     # The thresholds lie this many standard deviations from the mean, which is taken over `statistics`.
-    spread: float = Field(0.5, ge=0)
+    spread: float = Field(default=0.5, ge=0)
     statistics: Literal["all_pairs", "above_min"] = "all_pairs"
     # For each sign.
-    neighbours: int = Field(20, ge=1, le=200)
+    neighbours: int = Field(default=20, ge=1, le=200)
     # A neighbour's weight falls by a factor of e for each such drop in cosine.
-    temperature: float = Field(0.1, gt=0)
+    temperature: float = Field(default=0.1, gt=0)
 
 
 class GnnSettings(_Settings, frozen=True):
     inputs: Literal["table", "features"] = "table"
-    input_size: int = Field(64, ge=1)
-    hidden_size: int = Field(64, ge=1)
-    belief_size: int = Field(16, ge=1)
-    persona_size: int = Field(32, ge=2)
+    input_size: int = Field(default=64, ge=1)
+    hidden_size: int = Field(default=64, ge=1)
+    belief_size: int = Field(default=16, ge=1)
+    persona_size: int = Field(default=32, ge=2)
     weighted: bool = False
     # The persona pass pools both signs' neighbours, so a message's own label can't reach it.
     persona_unsigned: bool = False
     persona_skip: bool = False
     recon_target: Literal["signs", "similarity"] = "signs"
-    smoothing_hops: int = Field(3, ge=0)
+    smoothing_hops: int = Field(default=3, ge=0)
     sign_space: Literal["persona", "belief"] = "persona"
     orth_kind: Literal["covariance", "neighbours"] = "covariance"
     # The nearest of each sign's neighbours, which the losses read.
-    loss_neighbours: int = Field(8, ge=1)
-    recon_weight: float = Field(1.0, ge=0)
-    sign_weight: float = Field(1.0, ge=0)
-    belief_weight: float = Field(1.0, ge=0)
-    orth_weight: float = Field(1.0, ge=0)
-    margin: float = Field(1.0, ge=0)
-    epochs: int = Field(200, ge=0)
-    learning_rate: float = Field(1e-3, gt=0)
+    loss_neighbours: int = Field(default=8, ge=1)
+    recon_weight: float = Field(default=1.0, ge=0)
+    sign_weight: float = Field(default=1.0, ge=0)
+    belief_weight: float = Field(default=1.0, ge=0)
+    orth_weight: float = Field(default=1.0, ge=0)
+    margin: float = Field(default=1.0, ge=0)
+    epochs: int = Field(default=200, ge=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
     linear_decay: bool = False
-    weight_decay: float = Field(1e-5, ge=0)
+    weight_decay: float = Field(default=1e-5, ge=0)
 
 
 class ClusterSettings(_Settings, frozen=True):
-    pca_variance: float = Field(0.6, gt=0, le=1)
-    k_min: int = Field(2, ge=2)
-    k_max: int = Field(20, ge=2, le=200)
+    pca_variance: float = Field(default=0.6, gt=0, le=1)
+    k_min: int = Field(default=2, ge=2)
+    k_max: int = Field(default=20, ge=2, le=200)
     choose_k: Literal["silhouette", "graph"] = "silhouette"
     # Moves each message to its nearest centroid between Ward's last merges.
     refine: bool = False
     # Archetypes merge above this cosine; 1 merges none.
-    merge_threshold: float = Field(0.8, ge=-1, le=1)
-    keywords: int = Field(10, ge=2)
+    merge_threshold: float = Field(default=0.8, ge=-1, le=1)
+    keywords: int = Field(default=10, ge=2)
 
 
 class Config(_Settings, frozen=True):
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     # Of the transformers' matmuls. Later stages are always float32 or wider.
     precision: Precision = "auto"
     classifier: ClassifierSettings = ClassifierSettings()
@@ -104,7 +104,7 @@ class Config(_Settings, frozen=True):
 
     def flat(self) -> dict[str, Any]:
         """Each setting by its dotted name."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in self.model_dump().items():
             flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
         return flat

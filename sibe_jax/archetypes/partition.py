@@ -35,19 +35,30 @@ def find_archetypes(
         raise InputError(f"cluster.k_min is {settings.k_min}, but there are only {len(embedding)} points.")
     k_max = max(settings.k_min, min(settings.k_max, len(embedding) // _TEXTS_PER_ARCHETYPE))
     cuts = hierarchy.cuts(settings.k_min, k_max, settings.refine)
-    ks = np.array(list(cuts))
+    ks, scores = np.array(list(cuts)), _judge(cuts, hierarchy, settings, evidence)
     if settings.choose_k == "silhouette":
-        scores = np.array(hierarchy.space.silhouettes(list(cuts.values())))
         k = ks[scores.argmax()]
     else:
-        assert evidence is not None
-        scores = np.array([_graph_score(labels, evidence) for labels in cuts.values()])
         # On chat many k nearly tie, and the best jumps about between seeds; the middle of them doesn't.
         middle = np.average(np.log(ks), weights=np.exp((scores - scores.max()) / _NEAR_TIE))
         k = ks[np.abs(np.log(ks) - middle).argmin()]
     labels = merge_similar(embedding, cuts[k], settings.merge_threshold)
     by_size = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
     return Partition(by_size[labels], int(k), dict(zip(cuts, scores.tolist(), strict=True)))
+
+
+def _judge(
+    cuts: dict[int, Labels], hierarchy: Hierarchy, settings: ClusterSettings, evidence: Evidence | None
+) -> Float[np.ndarray, " cuts"]:
+    keys = {k: (settings.choose_k, settings.refine, k) for k in cuts}
+    if new := {keys[k]: labels for k, labels in cuts.items() if keys[k] not in hierarchy.judged}:
+        if settings.choose_k == "silhouette":
+            scores = hierarchy.space.silhouettes(list(new.values()))
+        else:
+            assert evidence is not None
+            scores = [_graph_score(labels, evidence) for labels in new.values()]
+        hierarchy.judged.update(zip(new, scores, strict=True))
+    return np.array([hierarchy.judged[key] for key in keys.values()])
 
 
 def _graph_score(labels: Labels, evidence: Evidence) -> float:

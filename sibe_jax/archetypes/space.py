@@ -10,10 +10,14 @@ EXACT_POINTS = 8000
 _ROWS_AT_ONCE = 128
 
 
+def sample_of(count: int, seed: int) -> Int[np.ndarray, " sampled"]:
+    return np.sort(np.random.default_rng(seed).permutation(count)[:EXACT_POINTS])
+
+
 class Space:
     def __init__(self, points: Float[np.ndarray, "points width"], seed: int) -> None:
         self.points = points
-        self.sample = np.sort(np.random.default_rng(seed).permutation(len(points))[:EXACT_POINTS])
+        self.sample = sample_of(len(points), seed)
         # float64 keeps the small distances inside a collapsed cluster.
         sampled = points[self.sample].astype(np.float64)
         sampled -= sampled.mean(0)

@@ -8,15 +8,14 @@ from jaxtyping import Int
 
 
 def archetype_table(
-    texts: Sequence[str],
+    texts: Sequence[str] | None,
     labels: Int[np.ndarray, " texts"],
     keywords: list[list[str]],
     message_texts: Int[np.ndarray, " messages"],
     message_beliefs: Int[np.ndarray, " messages"] | None,
 ) -> list[dict[str, Any]]:
     """One row an archetype. `message_texts` is each readable message's index into `texts`."""
-    characters = np.array([len(text) for text in texts])
-    words = np.array([len(text.split()) for text in texts])
+    lengths = np.array([(len(text), len(text.split())) for text in texts or ()])
     rows = []
     for archetype, its_keywords in enumerate(keywords):
         members, chosen = np.flatnonzero(labels == archetype), labels[message_texts] == archetype
@@ -26,9 +25,11 @@ def archetype_table(
             "messages": int(chosen.sum()),
             "share": round(float(chosen.mean()), 4),
             "distinct_texts": len(members),
-            "mean_characters": round(float(characters[message_texts[chosen]].mean()), 2),
-            "mean_words": round(float(words[message_texts[chosen]].mean()), 2),
         }
+        if texts is not None:
+            row["mean_characters"], row["mean_words"] = (
+                lengths[message_texts[chosen]].mean(0).round(2).tolist()
+            )
         if message_beliefs is not None:
             row["conspiratorial"] = int(message_beliefs[chosen].sum())
             row["conspiratorial_share"] = round(float(message_beliefs[chosen].mean()), 4)

@@ -35,7 +35,7 @@ def ward(points: ArrayLike) -> Float[np.ndarray, "merges 4"]:
             index = np.arange(len(sizes))
             a = np.flatnonzero((neighbour[neighbour] == index) & (index < neighbour))
             if not len(a):  # Ties can form a cycle.
-                a = _heights(centres, sizes, index, neighbour).argmin(keepdims=True)
+                a = _heights(centres, sizes, index, neighbour).argmin(0, keepdims=True)
             b = neighbour[a]
             # Rounding must not put a merge below its own parts.
             heights[a] = np.maximum(_heights(centres, sizes, a, b), np.maximum(heights[a], heights[b]))

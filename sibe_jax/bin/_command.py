@@ -32,7 +32,7 @@ HELP = {
     "config": "default, paper, small or FILE.py. Change any setting with --config.NAME=VALUE.",
 }
 READING = ("text_column", "include_private_chats", "date_order", "sheet")
-_SWITCHES = ("include_private_chats", "random_weights")
+_SWITCHES = ("include_private_chats", "random_weights", "tuned")
 
 
 class Arguments:
@@ -122,4 +122,6 @@ class Command:
             raise InputError(f"Unexpected argument {extra[0]!r}: flags are written --name=value.")
         if missing := [f"--{name}" for name in self.required if not values[name].value]:
             raise InputError(f"Missing {' and '.join(missing)}: see --help.")
-        return Arguments(values, {name.removeprefix("config."): values[name].value for name in overrides})
+        return Arguments(
+            values, {name.removeprefix("config."): str(values[name].value) for name in overrides}
+        )

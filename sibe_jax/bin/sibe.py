@@ -6,7 +6,20 @@ from collections.abc import Sequence
 
 from sibe_jax.bin._command import Command
 
-NAMES = ("run", "demo", "ingest", "finetune", "embed", "graph", "train", "cluster", "classify", "assign")
+NAMES = (
+    "run",
+    "demo",
+    "ingest",
+    "finetune",
+    "embed",
+    "graph",
+    "train",
+    "cluster",
+    "classify",
+    "assign",
+    "compare",
+    "ablate",
+)
 
 
 def _command(name: str) -> Command:

@@ -62,7 +62,7 @@ class Trainer:
             batch, texts = assemble(self.tokens, [members[row].tolist() for row in rows], shape, slots)
             labels = np.full(slots, _NO_LABEL, np.int32)
             labels[: len(texts)] = self._labels[texts]
-            yield jax.device_put(batch), labels
+            yield batch, labels
 
     def gradients(
         self, batch: Batch, labels: Int[np.ndarray, " slots"], step: int = 0

@@ -92,7 +92,7 @@ class Encoder:
         with progress_bar("Encoding", len(tokens.ids), "token") as bar:
             # A CPU wants activations that stay in cache; an accelerator wants to be filled.
             for batch, members in pack_all(tokens, 1024 if on_cpu else 32768, width):
-                running.append((self._apply(jax.device_put(batch), vectors, logits), members))
+                running.append((self._apply(batch, vectors, logits), members))
                 if len(running) > 1:
                     collect()
             if running:

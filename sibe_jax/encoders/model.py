@@ -25,7 +25,7 @@ class Embeddings(nnx.Module):
         self.token_types = placeholder(a.token_types, a.width) if a.token_types else None
         self.norm = LayerNorm(a.width, a.epsilon)
 
-    def __call__(self, _: None, batch: Batch, seed: Seed) -> Float[Array, "tokens width"]:
+    def __call__(self, batch: Batch, seed: Seed) -> Float[Array, "tokens width"]:
         x = self.words[batch.ids]
         if self.token_types is not None:
             x = x + self.token_types[0]
@@ -58,7 +58,7 @@ class Head(nnx.Module):
         self.architecture = a
         self.hidden, self.output = Linear(a.width, a.width, dtype), Linear(a.width, classes, dtype)
 
-    def __call__(self, x: Float[Array, "slots width"], _: Batch, seed: Seed) -> Float[Array, "slots classes"]:
+    def __call__(self, x: Float[Array, "slots width"], seed: Seed) -> Float[Array, "slots classes"]:
         a = self.architecture
         x = self.hidden(dropout(x, a.head_input_dropout, seed, 0))
         x = activate(x, a.head_activation, x.dtype)
@@ -84,6 +84,7 @@ def apply_stage(
     first_tokens_only: bool = False,
 ) -> Float[Array, "kept outputs"]:
     """A head reads only each text's first token, so the layer before it may drop the others."""
-    if isinstance(stage, Layer):
-        return stage(x, batch, seed, first_tokens_only)
-    return stage(x, batch, seed)
+    if isinstance(stage, Embeddings):
+        return stage(batch, seed)
+    assert x is not None
+    return stage(x, batch, seed, first_tokens_only) if isinstance(stage, Layer) else stage(x, seed)

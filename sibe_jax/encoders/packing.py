@@ -25,12 +25,12 @@ _TOKENS_PER_SLOT = 4
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    ids: Int[Array | np.ndarray, " tokens"]
-    positions: Int[Array | np.ndarray, " tokens"]
-    # The slot of each token's text; padding is past the last slot.
-    segments: Int[Array | np.ndarray, " tokens"]
-    starts: Int[Array | np.ndarray, " slots"]
     shape: Shape = dataclasses.field(metadata={"static": True})
+    ids: Int[Array, " tokens"]
+    positions: Int[Array, " tokens"]
+    # The slot of each token's text; padding is past the last slot.
+    segments: Int[Array, " tokens"]
+    starts: Int[Array, " slots"]
 
 
 def row_widths(shape: Shape) -> list[int]:
@@ -57,7 +57,7 @@ def assemble(tokens: Tokens, rows: Rows, shape: Shape, slots: int) -> tuple[Batc
     segments, starts = np.full(sum(widths), slots, np.int32), np.zeros(slots, np.int32)
     ids[target], positions[target], segments[target] = tokens.ids[source], tokens.positions[source], slot
     starts[: len(texts)] = offsets
-    return Batch(ids, positions, segments, starts, shape), texts
+    return Batch(shape, *jax.device_put((ids, positions, segments, starts))), texts
 
 
 def pack_all(

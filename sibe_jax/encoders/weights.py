@@ -59,7 +59,7 @@ def load_stages(
         def load(name: str, shape: tuple[int, ...]) -> Array:
             file, key = stored.pop(name, (None, None))
             found = None if file is None else tuple(file.get_slice(key).get_shape())
-            if found == shape:
+            if file is not None and found == shape:
                 array = file.get_tensor(key)
             elif training and name.startswith(head):
                 spread = checkpoint.config.get("initializer_range", 0.02) if len(shape) == 2 else 0

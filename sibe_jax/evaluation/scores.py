@@ -51,13 +51,12 @@ class Scorer:
         common: Float[np.ndarray, "texts width"] | None,
         beliefs: Int[np.ndarray, " texts"] | None,
         groups: Int[np.ndarray, " texts"] | None,
-        keyword_count: int,
         seed: int,
     ) -> None:
         """`common` is the one space in which all methods are also judged. A group of -1 is unknown."""
         self.counts, self.beliefs, self.groups = counts, beliefs, groups
         self._tokens = None if texts is None else tokenize(texts)
-        self._common, self._keyword_count, self._seed = common, keyword_count, seed
+        self._common, self._seed = common, seed
 
     @functools.cached_property
     def common(self) -> Space | None:
@@ -66,10 +65,10 @@ class Scorer:
     def space(self, points: Float[np.ndarray, "texts width"]) -> Space:
         return Space(points, self._seed)
 
-    def keywords(self, labels: Int[np.ndarray, " texts"]) -> list[list[str]]:
+    def keywords(self, labels: Int[np.ndarray, " texts"], count: int) -> list[list[str]]:
         if self._tokens is None:
             return [[] for _ in range(labels.max() + 1)]
-        return top_keywords(self._tokens, labels, self._keyword_count)
+        return top_keywords(self._tokens, labels, count)
 
     def leakage(self, space: Space, prefix: str) -> Scores:
         names = (f"{prefix}_belief_auc_linear", f"{prefix}_belief_auc_neighbours")
@@ -81,7 +80,7 @@ class Scorer:
         )
         return dict(zip(names, values, strict=True))
 
-    def partition(self, labels: Int[np.ndarray, " texts"], own: Space) -> Scores:
+    def partition(self, labels: Int[np.ndarray, " texts"], own: Space, keyword_count: int) -> Scores:
         """Texts labelled -1 are left out of keywords and geometry, and are one cluster in NMI and ARI."""
         assigned = labels >= 0
         sizes = np.bincount(labels[assigned], self.counts[assigned], 1)
@@ -89,8 +88,10 @@ class Scorer:
             "k": int(labels.max()) + 1,
             "largest_share": float(sizes.max() / self.counts.sum()),
             "unassigned_share": float(1 - sizes.sum() / self.counts.sum()),
-            **self._topics(labels),
+            **self.topics(self.keywords(labels, keyword_count)),
         }
+        if len(own.sample) < len(labels):
+            scores["sampled_texts"] = len(own.sample)
         for prefix, space in (("", own), ("common_", self.common)):
             if space is not None:
                 scores |= {prefix + name: x for name, x in _geometry(space, labels, scores["c_v"]).items()}
@@ -106,12 +107,11 @@ class Scorer:
             scores["ari_groups"] = adjusted_rand_score(self.groups[known], labels[known])
         return scores
 
-    def _topics(self, labels: Int[np.ndarray, " texts"]) -> Scores:
-        keywords = self.keywords(labels)
-        if self._tokens is None or not any(len(words) > 1 for words in keywords):
-            reason = "no texts were given" if self._tokens is None else "no archetype has two keywords"
+    def topics(self, keywords: list[list[str]]) -> Scores:
+        each = None if self._tokens is None else coherence(self._tokens, keywords)
+        if each is None or each.c_v.count(None) == len(keywords):
+            reason = "no texts were given" if each is None else "no archetype has two keywords"
             return dict.fromkeys(("c_v", "npmi", "keyword_diversity"), Undefined(reason))
-        each = coherence(self._tokens, keywords)
         return {
             "c_v": float(np.mean([score for score in each.c_v if score is not None])),
             "npmi": float(np.mean([score for score in each.npmi if score is not None])),

@@ -37,7 +37,7 @@ class _State(NamedTuple):
     model: SiBeGNN
     moments: optax.OptState
     best: SiBeGNN
-    best_loss: Float[Array, ""]
+    best_loss: Float[Array | np.ndarray, ""]
 
 
 def train(problem: Problem, settings: GnnSettings, seed: int, show_progress: bool = True) -> Trained:

@@ -15,11 +15,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from sibe_jax.graph.signed import SIGNS, EdgeTerm, Signed
-from sibe_jax.runtime.precision import contract
+from sibe_jax.runtime.precision import contract, matmul_t, t_matmul
 from sibe_jax.settings import GraphSettings
 from sibe_jax.vectors import gram
 
-_LARGEST_TILE = 448
+_LARGEST_TILE = 512
 
 
 @jax.tree_util.register_dataclass
@@ -65,7 +65,7 @@ class ThresholdGraph:
 
         def add_tile(sign: int, sums: tuple, tile: Tiles) -> tuple[tuple, None]:
             def loss(left: tuple, right: tuple) -> tuple[Array, Array]:
-                dots = tuple(contract("id,jd->ij", a, b) for a, b in zip(left, right, strict=True))
+                dots = tuple(matmul_t(a, b, a.dtype) for a, b in zip(left, right, strict=True))
                 parts, weights = term(sign, counts, dots)
                 mask = (tile.edges > 0).astype(dots[0].dtype)
                 totals = jnp.stack([(part * mask).sum() for part in parts]) / jnp.maximum(counts[sign < 0], 1)
@@ -109,7 +109,7 @@ def _neighbour_sums(
     def add_tile(sums: Array, tile: Tiles) -> tuple[Array, None]:
         edges = tile.edges.astype(x.dtype)
         sums = sums.at[tile.rows].add(contract("ij,jd->id", edges, blocked[tile.columns]))
-        return sums.at[tile.columns].add(contract("ij,id->jd", edges, blocked[tile.rows])), None
+        return sums.at[tile.columns].add(t_matmul(edges, blocked[tile.rows])), None
 
     return _from_blocks(lax.scan(add_tile, jnp.zeros_like(blocked), tiles)[0], places)
 
@@ -153,7 +153,7 @@ def threshold_graph(
         Signed(*each) for each in zip(*(_degrees(t, blocks, places) for t in tiles), strict=True)
     )
     facts = {"mean": mean, "deviation": deviation, "positive_above": positive_range[0]}
-    graph = ThresholdGraph(tiles, degrees, strengths, blocks, places)
+    graph = ThresholdGraph(tiles, degrees, strengths, *jax.device_put((blocks, places)))
     return jax.device_put(graph), {**facts, "negative_below": negative_range[1]}
 
 

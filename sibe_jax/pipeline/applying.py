@@ -89,7 +89,7 @@ def embed_new(
         return getattr(encode(texts, pipeline.locate(model), max_length, [output], config.precision), output)
 
     fitted = files.load_arrays(root / files.EMBEDDED)
-    encoded = outputs(pipeline.encoder_name(config.embed), config.embed.max_length, "vectors")
+    encoded = outputs(pipeline.encoder_name, config.embed.max_length, "vectors")
     joined = join(encoded, discourse_features(texts, config.embed, outputs), config.embed)
     x, new = fitted["vectors"], enrich(joined, fitted["mean"])[0]
     graph = neighbour_graph(

@@ -23,7 +23,8 @@ def check_corpus(facts: dict[str, Any], config: Config) -> None:
     if nodes < (fewest := max(FEWEST_TEXTS, config.cluster.k_min + 1)):
         dropped = "".join(f"; dropped: {count} {reason}" for reason, count in facts["dropped"].items())
         raise InputError(
-            f"Too few messages: the input has {nodes} distinct readable texts, and at least {fewest} are needed{dropped}."
+            f"Too few messages: the input has {nodes} distinct readable texts,"
+            f" and at least {fewest} are needed{dropped}."
         )
     if facts["belief_values"] == 1:
         raise InputError("The belief column has only one class: both classes are needed.")

@@ -10,7 +10,6 @@ from jaxtyping import Float
 
 from sibe_jax.archetypes.hierarchy import Hierarchy
 from sibe_jax.archetypes.partition import find_archetypes, margins
-from sibe_jax.archetypes.space import EXACT_POINTS
 from sibe_jax.archetypes.table import archetype_table
 from sibe_jax.evaluation.scores import Scorer, to_json
 from sibe_jax.features.discourse import FEATURES, discourse_features
@@ -23,7 +22,6 @@ from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.report.tables import columns_of, write_csv
 from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.trees import filled, named_arrays
-from sibe_jax.settings import EmbedSettings
 from sibe_jax.vectors import centroids
 
 
@@ -31,10 +29,10 @@ def node_texts(root: Path) -> list[str]:
     return files.load_texts(root)[: files.load_index(root).nodes]
 
 
-def embed_nodes(pipeline: Pipeline, settings: EmbedSettings) -> dict[str, np.ndarray]:
-    texts = node_texts(pipeline.workdir.root)
+def embed_nodes(pipeline: Pipeline) -> dict[str, np.ndarray]:
+    texts, settings = node_texts(pipeline.workdir.root), pipeline.config.embed
     features = discourse_features(texts, settings, pipeline.load_encoded)
-    encoded = pipeline.load_encoded(pipeline.encoder_name(settings), settings.max_length, "vectors")
+    encoded = pipeline.load_encoded(pipeline.encoder_name, settings.max_length, "vectors")
     vectors, mean = enrich(join(encoded[: len(texts)], features, settings))
     return {"vectors": vectors, "mean": mean, "features": features}
 
@@ -50,13 +48,11 @@ def load_graph(pipeline: Pipeline) -> Graph:
 def load_scorer(pipeline: Pipeline) -> Scorer:
     root, config, index = pipeline.workdir.root, pipeline.config, files.load_index(pipeline.workdir.root)
     known = files.load_node_labels(root), index.node_groups()
-    return Scorer(
-        node_texts(root), index.counts, load_vectors(root), *known, config.cluster.keywords, config.seed
-    )
+    return Scorer(node_texts(root), index.counts, load_vectors(root), *known, config.seed)
 
 
 def write_embedded(out: Path, pipeline: Pipeline) -> dict[str, Any]:
-    arrays = embed_nodes(pipeline, pipeline.config.embed)
+    arrays = embed_nodes(pipeline)
     files.save_arrays(out / files.EMBEDDED, arrays)
     return {"feature_means": dict(zip(FEATURES, arrays["features"].mean(0).tolist(), strict=True))}
 
@@ -114,11 +110,13 @@ def _write_archetypes(out: Path, pipeline: Pipeline) -> dict[str, Any]:
     for name, embedding in z.items():
         np.save(out / f"{name}.npy", index.per_message(embedding, 0))
     messages = index.text_of[readable], beliefs[readable]
-    rows = archetype_table(node_texts(root), labels, scorer.keywords(labels), *messages)
+    rows = archetype_table(
+        node_texts(root), labels, scorer.keywords(labels, config.cluster.keywords), *messages
+    )
     write_csv(out / "archetypes.csv", columns_of(rows), rows)
 
     own = scorer.space(persona)
-    scores = scorer.partition(labels, own) | scorer.leakage(own, "persona")
+    scores = scorer.partition(labels, own, config.cluster.keywords) | scorer.leakage(own, "persona")
     assert scorer.common is not None
     scores |= scorer.leakage(scorer.common, "input") | scorer.leakage(
         scorer.space(z["belief"]), "belief_space"
@@ -129,7 +127,7 @@ def _write_archetypes(out: Path, pipeline: Pipeline) -> dict[str, Any]:
             "k_before_merging": partition.k_before_merging,
             "k_scores": partition.k_scores,
         },
-        "scores": {**to_json(scores), "sampled_texts": EXACT_POINTS if index.nodes > EXACT_POINTS else None},
+        "scores": to_json(scores),
         "archetypes": rows,
     }
 

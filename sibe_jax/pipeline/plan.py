@@ -16,7 +16,7 @@ from sibe_jax.features import affect
 from sibe_jax.pipeline import checks, files
 from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.workdir import Result, Workdir, file_digest, key_of, write_json
-from sibe_jax.settings import Config, EmbedSettings
+from sibe_jax.settings import Config
 
 # Stands for the classifier that `finetune` left in the workdir, wherever that has moved.
 FINETUNED = "<workdir>/classifier"
@@ -49,17 +49,27 @@ class Pipeline:
     def locate(self, model: str) -> str:
         return str(self.workdir / "classifier") if model == FINETUNED else model
 
-    def encoder_name(self, settings: EmbedSettings) -> str:
-        if settings.model != "classifier":
-            return settings.model
+    @property
+    def encoder_name(self) -> str:
+        if self.config.embed.model != "classifier":
+            return self.config.embed.model
         return self.classifier or self.config.classifier.model
+
+    def _embedding_passes(self) -> list[tuple[str, int, str]]:
+        return [
+            (self.encoder_name, self.config.embed.max_length, "vectors"),
+            *affect.passes(self.config.embed),
+        ]
+
+    def embedding_models(self) -> list[Any]:
+        return [self._identity(model) for model, _, _ in self._embedding_passes()]
 
     def check(self) -> None:
         for name, outputs in files.OUTPUTS.items():
             if name != "finetune":
                 self.workdir.check_free(name, outputs)
         self.workdir.check_free("metrics", ("metrics.json",))
-        models = {self.classifier, self.encoder_name(self.config.embed)}
+        models = {self.classifier, self.encoder_name}
         checks.check_models(sorted(name for name in models if name and name != FINETUNED), self.config)
 
     def ingest(self, paths: Sequence[str | Path], options: ReadOptions, for_fitting: bool) -> Result:
@@ -121,7 +131,7 @@ class Pipeline:
         if not np.sum(finetuned.facts["epochs"][-1]["confusion"], axis=0).all():
             raise InputError(
                 f"The classifier in {self.locate(FINETUNED)} collapsed: it gives every validation text one"
-                " label. Add labelled messages, or change classifier.learning_rate, classifier.epochs or seed."
+                " label. Add labelled messages, or change classifier.learning_rate or classifier.epochs."
             )
 
     def corpus(self) -> Result:
@@ -132,7 +142,7 @@ class Pipeline:
     def encoded(self, model: str, max_length: int, output: str) -> tuple[Path, Result]:
         """One model's pass over the texts. Each is kept, so that a change of recipe repeats none."""
         config, outputs = self.config, [output]
-        if model == self.classifier == self.encoder_name(config.embed) and (
+        if model == self.classifier == self.encoder_name and (
             max_length == config.embed.max_length == config.classifier.max_length
         ):
             outputs = ["logits", "vectors"]
@@ -156,7 +166,7 @@ class Pipeline:
         corpus, root, length = self.corpus(), self.workdir.root, self.config.classifier.max_length
         if self.classifier is None and corpus.facts["belief_values"] is None:
             raise InputError(
-                f"{root} has no source of belief: run `sibe finetune`, or give --classifier or --belief_column."
+                f"{root} has no belief labels: run `sibe finetune`, or give --classifier or --belief_column."
             )
         source = self.encoded(self.classifier, length, "logits")[1] if self.classifier else corpus
 
@@ -183,8 +193,7 @@ class Pipeline:
     def embed(self) -> Result:
         settings = self.config.embed
         corpus = self.corpus()
-        passes = [self.encoded(self.encoder_name(settings), settings.max_length, "vectors")[1]]
-        passes += [self.encoded(*request)[1] for request in affect.passes(settings)]
+        passes = [self.encoded(*request)[1] for request in self._embedding_passes()]
 
         def build(out: Path) -> dict[str, Any]:
             from sibe_jax.pipeline.fitting import write_embedded

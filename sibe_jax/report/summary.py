@@ -33,7 +33,7 @@ def run_summary(facts: dict[str, Any], from_classifier: bool, root: Path) -> str
     ]
     if "nmi_groups" in scores:
         lines.append(f"Against the true groups: NMI {shown('nmi_groups')}, ARI {shown('ari_groups')}.")
-    if scores["sampled_texts"]:
+    if "sampled_texts" in scores:
         lines.append(f"Silhouettes and probes use a sample of {scores['sampled_texts']:,} texts.")
     if from_classifier:
         lines.append("Conspiratorial counts are the classifier's labels, not corrected for its errors.")

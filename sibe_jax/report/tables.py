@@ -9,6 +9,19 @@ from typing import Any
 from sibe_jax.runtime.workdir import replacing
 
 Row = Mapping[str, Any]
+# The scores that tables for reading show; CSV files have all.
+TITLES = {
+    "k": "k",
+    "largest_share": "largest share",
+    "c_v": "c_v",
+    "silhouette": "silhouette",
+    "dbi": "DBI",
+    "cdbi": "cDBI",
+    "common_cdbi": "common cDBI",
+    "nmi_groups": "NMI groups",
+    "nmi_belief": "NMI belief",
+    "persona_belief_auc_neighbours": "belief AUC, 15-NN",
+}
 _FORMULA = re.compile(r"(?!-?\d+(\.\d+)?$)\s*[=+\-@\t\r]")
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
@@ -25,6 +38,11 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
         for row in rows:
             cells = (row.get(column) for column in columns)
             writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
+
+
+def to_row(scores: Row) -> dict[str, Any]:
+    """Scores as metrics.json has them, with the reasons for undefined ones in one cell."""
+    return {**scores, "undefined": "; ".join(f"{name}: {why}" for name, why in scores["undefined"].items())}
 
 
 def columns_of(rows: Sequence[Row]) -> list[str]:
@@ -55,3 +73,13 @@ def latex(rows: Sequence[Row]) -> str:
     header, *body = (" & ".join(text.translate(_LATEX) for text in line) + r" \\" for line in _grid(rows))
     opening = rf"\begin{{tabular}}{{l{'r' * (len(columns_of(rows)) - 1)}}}"
     return "\n".join([opening, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def write_tables(stem: Path, shown: Sequence[Row], exact: Sequence[Row], note: str) -> str:
+    """`shown` as Markdown and LaTeX, and `exact` as CSV. Returns the Markdown."""
+    write_csv(stem.with_suffix(".csv"), columns_of(exact), exact)
+    text = f"{markdown(shown)}\n{note}\n"
+    for suffix, content in ((".md", text), (".tex", f"{latex(shown)}% {' '.join(note.split())}\n")):
+        with replacing(stem.with_suffix(suffix)) as partial:
+            partial.write_text(content, encoding="utf-8")
+    return text

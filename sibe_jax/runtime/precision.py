@@ -55,6 +55,16 @@ def transposed(x: Float[Array, "*batch m n"]) -> Float[Array, "*batch n m"]:
     return row_major(row_major(x).mT)
 
 
+_product = functools.partial(contract, "...ij,...jk->...ik")
+
+
+def t_matmul(a: Float[Array, "*batch m n"], b: Float[Array, "*batch m k"]) -> Float[Array, "*batch n k"]:
+    """aᵀ @ b, by whichever route transposes fewer elements."""
+    if a.shape[-2] * a.shape[-1] <= (a.shape[-2] + 2 * a.shape[-1]) * b.shape[-1]:
+        return _product(transposed(a), b)
+    return transposed(_product(transposed(b), a))
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def matmul_t(
     a: Float[Array, "*batch m k"], b: Float[Array, "*batch n k"], dtype: np.dtype
@@ -71,13 +81,7 @@ def _forward(a: Array, b: Array, dtype: np.dtype) -> tuple[Array, tuple[Array, A
 def _backward(dtype: np.dtype, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     a, b = operands
     cotangent = cotangent.astype(dtype)
-    product = functools.partial(contract, "...ij,...jk->...ik")
-    # Two routes to cotangentᵀ @ a: take the one that transposes fewer elements.
-    if cotangent.size <= a.size + 2 * b.size:
-        b_gradient = product(transposed(cotangent), a)
-    else:
-        b_gradient = transposed(product(transposed(a), cotangent))
-    return product(cotangent, b), b_gradient
+    return _product(cotangent, b), t_matmul(cotangent, a)
 
 
 matmul_t.defvjp(_forward, _backward)

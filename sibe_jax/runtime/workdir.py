@@ -107,7 +107,7 @@ class Workdir:
             )
 
     def stage(self, name: str, key: str, outputs: tuple[str, ...], build: Callable[[Path], dict]) -> Result:
-        """`build` writes `outputs` (files or folders) under the folder that it is given, and returns facts."""
+        """`build` writes `outputs` (files or folders) in the folder that it is given, and returns facts."""
         result = self.finished(name, key)
         if result is None:
             self.check_free(name, outputs)

@@ -1,0 +1,108 @@
+"""Runs many variants of stage 2, computing nothing that two of them share twice."""
+
+import concurrent.futures
+import dataclasses
+import os
+import queue
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import jax
+import numpy as np
+import threadpoolctl
+from jaxtyping import Float, Int
+
+from sibe_jax.archetypes.hierarchy import Hierarchy, Labels
+from sibe_jax.archetypes.partition import find_archetypes
+from sibe_jax.evaluation.scores import Scorer, Scores
+from sibe_jax.gnn.problem import Problem, prepare, structure_of
+from sibe_jax.gnn.train import train
+from sibe_jax.graph.build import Graph, evidence_of
+from sibe_jax.graph.signed import Evidence
+from sibe_jax.settings import Config
+
+T = TypeVar("T")
+# Each worker holds a few distance matrices.
+_MOST_CPU_WORKERS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    config: Config
+    network: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    run: Run
+    labels: Labels
+    scores: Scores
+
+
+def groups(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
+    found: dict[Hashable, list[T]] = {}
+    for item in items:
+        found.setdefault(key(item), []).append(item)
+    return found.values()
+
+
+def sweep(
+    runs: Sequence[Run],
+    graph: Graph,
+    x: Float[np.ndarray, "nodes width"],
+    beliefs: Int[np.ndarray, " nodes"],
+    scorer: Scorer,
+) -> Iterator[Outcome]:
+    """Yields the outcomes of runs on one graph as they finish.
+
+    Trainings are spread over the devices. They share a program unless their networks differ in structure.
+    On a CPU several run at once, since one alone leaves cores idle between its small operations.
+    """
+    devices, evidence = jax.local_devices(), evidence_of(graph, x)
+    workers = max(len(devices), min(os.cpu_count() or 1, _MOST_CPU_WORKERS))
+    assert scorer.common is not None  # Computed once, before the threads race for it.
+    for similar in groups(runs, lambda run: structure_of(run.config.gnn)):
+        problem = prepare(graph, x, beliefs, similar[0].config.gnn)
+        copies = [jax.device_put(problem, device) for device in devices]
+        free: queue.SimpleQueue[Problem] = queue.SimpleQueue()
+        for worker in range(workers):
+            free.put(copies[worker % len(copies)])
+        trainings = groups(similar, lambda run: (run.config.gnn, run.config.seed, run.network))
+        pool = concurrent.futures.ThreadPoolExecutor(workers)
+        try:
+            with threadpoolctl.threadpool_limits(max(1, (os.cpu_count() or 1) // workers)):
+                jobs = [pool.submit(_train_and_score, each, free, x, evidence, scorer) for each in trainings]
+                for job in concurrent.futures.as_completed(jobs):
+                    yield from job.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _train_and_score(
+    runs: list[Run],
+    free: "queue.SimpleQueue[Problem]",
+    x: Float[np.ndarray, "nodes width"],
+    evidence: Evidence | None,
+    scorer: Scorer,
+) -> list[Outcome]:
+    config, embedding, of_spaces = runs[0].config, x, {}
+    if runs[0].network:
+        problem = free.get()
+        try:
+            trained = train(problem, config.gnn, config.seed, show_progress=False)
+        finally:
+            free.put(problem)
+        embedding, of_spaces = trained.persona, scorer.leakage(scorer.space(trained.belief), "belief_space")
+    own = scorer.space(embedding)
+    of_spaces |= scorer.leakage(own, "persona")
+    outcomes, scored = [], {}
+    for same_tree in groups(runs, lambda run: run.config.cluster.pca_variance):
+        hierarchy = Hierarchy(embedding, same_tree[0].config.cluster.pca_variance, config.seed)
+        for run in same_tree:
+            settings = run.config.cluster
+            labels = find_archetypes(embedding, hierarchy, settings, evidence).labels
+            # Many settings end in the same partition.
+            if (key := (labels.tobytes(), settings.keywords)) not in scored:
+                scored[key] = scorer.partition(labels, own, settings.keywords) | of_spaces
+            outcomes.append(Outcome(run, labels, scored[key]))
+    return outcomes

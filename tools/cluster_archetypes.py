@@ -1,0 +1,91 @@
+"""Finds archetypes in any embeddings, and scores them.
+
+With --input, the embeddings need one row for each message whose text isn't blank, in order, and the
+archetypes get keywords. Rows of zeros, which a run writes for unreadable messages, get archetype -1.
+
+Example: python tools/cluster_archetypes.py --embeddings=vectors.npy --input=chat.csv --output=clusters
+"""
+
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from sibe_jax.archetypes.hierarchy import Hierarchy
+from sibe_jax.archetypes.partition import find_archetypes
+from sibe_jax.archetypes.table import archetype_table
+from sibe_jax.bin._command import READING, Arguments, Command
+from sibe_jax.corpus import clean, read_corpus
+from sibe_jax.errors import InputError
+from sibe_jax.evaluation.scores import Scorer, to_json
+from sibe_jax.features.enrich import enrich
+from sibe_jax.graph.build import build_graph, evidence_of
+from sibe_jax.pipeline.files import Index
+from sibe_jax.pipeline.ingest import index_corpus
+from sibe_jax.report.tables import columns_of, markdown, write_csv
+from sibe_jax.runtime.workdir import write_json
+
+
+def load_embeddings(path: str) -> Float[np.ndarray, "rows width"]:
+    try:
+        embeddings = np.asarray(np.load(path), np.float32)
+    except (ValueError, TypeError, EOFError):
+        raise InputError(f"{path} is not a .npy file of numbers.") from None
+    if embeddings.ndim != 2 or not np.isfinite(embeddings).all():
+        raise InputError(f"{path} must hold a matrix of finite numbers, with one row a message.")
+    return embeddings
+
+
+def _act(flags: Arguments) -> str:
+    config, embeddings, output = flags.recipe.load(), load_embeddings(flags.embeddings), Path(flags.output)
+    if (output / "stages").is_dir():
+        raise InputError(f"{output} is a workdir, whose results would be replaced: choose another --output.")
+    ids, raw, known = list(range(len(embeddings))), None, Index(np.zeros(0, np.int64), 0)
+    if flags.input:
+        table = read_corpus(flags.inputs, flags.options).table
+        if len(table) != len(embeddings):
+            raise InputError(
+                f"The input has {len(table)} messages, but the embeddings {len(embeddings)} rows."
+            )
+        ids, raw, known = table["id"].to_pylist(), table["text"].to_pylist(), index_corpus(table)[1]
+
+    # Equal rows count once in the fit. Rows of zeros sort first, and go past the last node.
+    keyed = np.column_stack([embeddings.any(1), embeddings])
+    distinct, first, node = np.unique(keyed, axis=0, return_index=True, return_inverse=True)
+    blank = int((distinct[:, 0] == 0).sum())
+    points, first = embeddings[first[blank:]], first[blank:]
+    index = Index((node - blank) % len(distinct), len(points), known.beliefs, known.groups)
+    if len(points) <= config.cluster.k_min:
+        raise InputError(f"Too few embeddings: {config.cluster.k_min + 1} distinct rows are needed.")
+    evidence = None
+    if config.cluster.choose_k == "graph":
+        x = enrich(points)[0]
+        evidence = evidence_of(build_graph(x, np.zeros(len(x), np.int64), config.graph, True)[0], x)
+    hierarchy = Hierarchy(points, config.cluster.pca_variance, config.seed)
+    labels = find_archetypes(points, hierarchy, config.cluster, evidence).labels
+
+    texts = None if raw is None else [clean(raw[row]) for row in first]
+    beliefs = None if index.beliefs is None else index.beliefs[first]
+    scorer = Scorer(texts, index.counts, None, beliefs, index.node_groups(), config.seed)
+    own, used = scorer.space(points), index.text_of < index.nodes
+    scores = to_json(scorer.partition(labels, own, config.cluster.keywords))
+    keywords = scorer.keywords(labels, config.cluster.keywords)
+    marked = None if index.beliefs is None else index.beliefs[used]
+    rows = archetype_table(texts, labels, keywords, index.text_of[used], marked)
+    write_csv(output / "archetypes.csv", columns_of(rows), rows)
+    assigned = ({"id": i, "archetype": a} for i, a in zip(ids, index.per_message(labels, -1), strict=True))
+    write_csv(output / "assignments.csv", ("id", "archetype"), assigned)
+    write_json(output / "metrics.json", {"scores": scores, "cluster": config.cluster.model_dump()})
+    return f"{markdown(rows)}\nResults are in {output}"
+
+
+COMMAND = Command(
+    __doc__,
+    _act,
+    ["embeddings", "output"],
+    ["input", "config", "belief_column", "positive_label", "group_column", *READING],
+    {"embeddings": "A .npy matrix with one row a message.", "output": "The folder for results."},
+)
+
+if __name__ == "__main__":
+    COMMAND.main()
