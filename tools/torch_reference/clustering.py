@@ -69,7 +69,7 @@ def _choose_by_graph(cuts: list[Labels], x: Points, edges: Edges) -> Labels:
     np.fill_diagonal(distances, 0)
     for k, labels in zip(ks, cuts, strict=True):
         flow = np.bincount(labels[senders] * k + labels[receivers], weight, k * k).reshape(k, k)
-        flow /= flow.sum()
+        flow = flow / flow.sum()
         silhouette = max(silhouette_score(distances, labels, metric="precomputed"), 0)
         scores.append(silhouette * (k - 1) / k * (flow.trace() - flow.sum(0) @ flow.sum(1)))
     middle = np.average(np.log(ks), weights=np.exp((np.array(scores) - max(scores)) / 1e-3))
