@@ -1,0 +1,58 @@
+"""The tiled threshold graph against whole NumPy matrices."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sibe_jax.graph.build import build_graph
+from sibe_jax.settings import GraphSettings
+
+
+def brute_force(x, labels, settings):
+    """Each sign's edges, the cosines, and their mean and deviation."""
+    cosines, others = x.astype(np.float64) @ x.T, ~np.eye(len(x), dtype=bool)
+    counted = others & (cosines > settings.min_similarity) if settings.statistics == "above_min" else others
+    mean, deviation, same = cosines[counted].mean(), cosines[counted].std(), labels == labels[:, None]
+    positive = others & same & (cosines > max(settings.min_similarity, mean + settings.spread * deviation))
+    negative = counted & ~same & (cosines < mean - settings.spread * deviation)
+    return (positive, negative), cosines, (mean, deviation)
+
+
+def check(x, labels, settings, weighted):
+    graph, facts = build_graph(x, labels, settings, weighted)
+    masks, cosines, moments = brute_force(x, labels, settings)
+    assert_allclose([facts["cosine"]["mean"], facts["cosine"]["deviation"]], moments, atol=1e-5)
+    inputs = np.random.default_rng(0).normal(size=(len(x), 5)).astype(np.float32)
+    by_sign = zip(("positive", "negative"), masks, graph.degrees, graph.propagate(inputs), strict=True)
+    for sign, mask, degrees, propagated in by_sign:
+        assert_array_equal(degrees, mask.sum(1))
+        assert facts["edges"][sign] == mask.sum() // 2
+        assert facts["isolated_nodes"][sign] == (~mask.any(1)).sum()
+        adjacency = np.eye(len(x)) + mask * (np.abs(cosines) if weighted else 1)
+        scale = adjacency.sum(1) ** -0.5
+        assert_allclose(propagated, scale[:, None] * adjacency * scale @ inputs, atol=1e-5)
+    return facts
+
+
+@pytest.mark.parametrize("statistics", ["all_pairs", "above_min"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_both_readings_match_brute_force(synthetic, statistics, weighted):
+    facts = check(synthetic.vectors, synthetic.beliefs, GraphSettings(statistics=statistics), weighted)
+    assert min(facts["edges"].values()) > 50
+
+
+def test_many_tiles_and_a_rare_label(make_synthetic):
+    labels = (np.random.default_rng(0).random(1001) < 0.1).astype(int)
+    facts = check(make_synthetic(1001).vectors, labels, GraphSettings(min_similarity=0.2, spread=1), True)
+    assert min(facts["edges"].values()) > 50
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_one_label_gives_no_negative_edges(synthetic, label):
+    facts = check(synthetic.vectors, np.full(120, label), GraphSettings(), False)
+    assert facts["edges"]["negative"] == 0 < facts["edges"]["positive"]
+
+
+def test_isolated_nodes_keep_their_own_inputs(synthetic):
+    facts = check(synthetic.vectors, synthetic.beliefs, GraphSettings(spread=9), False)
+    assert facts["isolated_nodes"] == {"positive": 120, "negative": 120, "both": 120}
