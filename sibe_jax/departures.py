@@ -20,7 +20,7 @@ DEPARTURES: dict[str, dict[str, Any]] = {
         "gnn.learning_rate": 5e-3,
         "gnn.linear_decay": True,
     },
-    "local independence": {"gnn.orth_kind": "neighbours", "gnn.orth_weight": 10.0},
+    "local independence": {"gnn.orth_kind": "neighbours", "gnn.orth_weight": 40.0},
     "refined Ward on all dimensions": {
         "cluster.pca_variance": 1.0,
         "cluster.refine": True,

@@ -14,7 +14,7 @@ from sibe_jax.vectors import centroids, membership, renumber, squared_distances,
 
 _TEXTS_PER_ARCHETYPE = 5
 # Graph scores that differ by less than this are about equally good.
-_NEAR_TIE = 1e-3
+_NEAR_TIE = 2e-3
 
 
 @dataclasses.dataclass(frozen=True)

@@ -57,12 +57,15 @@ class Checkpoint:
         )
 
     def tokenizer(self) -> Tokenizer:
-        if (self.folder / "tokenizer.json").exists():
-            return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
-        # Importing transformers takes seconds, so only older checkpoints pay for it.
-        from transformers import AutoTokenizer
+        try:
+            if (self.folder / "tokenizer.json").exists():
+                return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+            # Importing transformers takes seconds, so only older checkpoints pay for it.
+            from transformers import AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(self.folder).backend_tokenizer
+            return AutoTokenizer.from_pretrained(self.folder).backend_tokenizer
+        except Exception as error:  # The tokenizers library raises nothing more specific.
+            raise InputError(f"Model {self.name} has no readable tokenizer.json ({error}).") from error
 
 
 def find_checkpoint(name: str | Path) -> Checkpoint:

@@ -15,6 +15,8 @@ from sibe_jax.settings import GnnSettings
 
 LOSSES = ("recon", "sign", "belief", "orth")
 Scalar = Float[Array, ""]
+# The gap closes sooner on the edges that are trained on than among other neighbours.
+_GAP_ALLOWANCE = 0.02
 
 
 def embed(model: SiBeGNN, problem: Problem, settings: GnnSettings) -> Embedding:
@@ -93,7 +95,8 @@ def neighbour_dependence(persona: Float[Array, "nodes p"], problem: Problem) -> 
     assert problem.loss_graph and problem.balanced and problem.mixing is not None
     edges = zip(problem.balanced, problem.loss_graph.dots(persona), strict=True)
     same, opposite = ((weights * _distance(cosines, 1e-6)).sum(1) for weights, cosines in edges)
-    return (problem.mixing * (opposite - same) / (opposite + same + 1e-6)).mean() ** 2
+    gaps = (opposite - same) / (opposite + same + 1e-6)
+    return (problem.mixing * (gaps + _GAP_ALLOWANCE)).mean() ** 2
 
 
 def _distance(cosines: Float[Array, "*edges"], floor: float = 1e-12) -> Float[Array, "*edges"]:

@@ -92,6 +92,8 @@ def _prepare(graph: Graph, inputs: Array | None, labels: Array, settings: GnnSet
             balanced = Signed(*map(_balance, loss_graph.senders, loss_graph.weights))
             same, opposite = (weights.sum(1) for weights in graph.weights)
             mixing = 4 * same * opposite / jnp.maximum(same + opposite, 1e-12) ** 2
+            # Two hops make it a property of the subject, and the power keeps only well-mixed subjects.
+            mixing = loss_graph.pool(loss_graph.pool(mixing[:, None]))[:, 0] ** 4
     return loss_graph, labels, messages, smoothed, balanced, mixing
 
 
