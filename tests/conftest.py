@@ -118,12 +118,12 @@ def _tokenizer(family):
 def tiny_model(tmp_path_factory):
     """`tiny_model(family, labels, ...)` gives the folder of a random bert, roberta or distilbert.
 
-    With `labels` it has a classification head. Other keywords go to its config. Folders are shared
-    between tests: copy one before changing it.
+    With `labels` it has a classification head. With `noise=0` it is easy to train. Other keywords go
+    to its config. Folders are shared between tests: copy one before changing it.
     """
 
     @functools.cache
-    def build(family="bert", labels=(), width=16, heads=2, inner=24, depth=2, **changes):
+    def build(family="bert", labels=(), width=16, heads=2, inner=24, depth=2, noise=0.2, **changes):
         import torch
         import transformers
 
@@ -141,7 +141,7 @@ def tiny_model(tmp_path_factory):
         with torch.no_grad():
             # Fresh biases are 0 and norms are 1, which would hide a mix-up between them.
             for parameter in model.parameters():
-                parameter += 0.2 * torch.randn_like(parameter)
+                parameter += noise * torch.randn_like(parameter)
         folder = tmp_path_factory.mktemp(family)
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
