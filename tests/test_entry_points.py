@@ -39,7 +39,8 @@ def test_help_imports_nothing_slow(tmp_path):
 def test_no_module_imports_torch(tmp_path):
     code = (
         "import importlib, pkgutil, sibe_jax\n"
-        "for module in pkgutil.walk_packages(sibe_jax.__path__, 'sibe_jax.'): importlib.import_module(module.name)"
+        "for module in pkgutil.walk_packages(sibe_jax.__path__, 'sibe_jax.'):\n"
+        "    importlib.import_module(module.name)"
     )
     assert python(code, tmp_path)[1] & {"jax", "torch"} == {"jax"}
 
