@@ -12,7 +12,7 @@ def _act(flags: Arguments) -> str:
     from tools.torch_reference.pipeline import run
 
     config = flags.recipe.load()
-    scores = run(flags.inputs, flags.labelled, Path(flags.workdir), config, flags.options, bool(flags.tuned))
+    scores = run(flags.inputs, flags.labelled, Path(flags.workdir), config, flags.options, flags.tuned)
     return "\n".join(f"{name}: {score:.4g}" for name, score in scores.items())
 
 

@@ -72,5 +72,5 @@ def _choose_by_graph(cuts: list[Labels], x: Points, edges: Edges) -> Labels:
         flow = flow / flow.sum()
         silhouette = max(silhouette_score(distances, labels, metric="precomputed"), 0)
         scores.append(silhouette * (k - 1) / k * (flow.trace() - flow.sum(0) @ flow.sum(1)))
-    middle = np.average(np.log(ks), weights=np.exp((np.array(scores) - max(scores)) / 1e-3))
+    middle = np.average(np.log(ks), weights=np.exp((np.array(scores) - max(scores)) / 2e-3))
     return cuts[np.abs(np.log(ks) - middle).argmin()]

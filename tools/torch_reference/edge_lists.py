@@ -35,7 +35,11 @@ class EdgeLists:
         if settings.orth_kind == "neighbours":
             self.balanced = [_sinkhorn(edges, len(x)) for edges in self.loss_edges]
             same, opposite = (_received(edges, len(x)) for edges in (graph.positive, graph.negative))
-            self.mixing = 4 * same * opposite / (same + opposite).clamp(min=1e-12) ** 2
+            mixing = 4 * same * opposite / (same + opposite).clamp(min=1e-12) ** 2
+            near = _by_in_degree(
+                Graph(self.loss_edges[0], self.loss_edges[1], symmetric=False).unsigned(), len(x)
+            )
+            self.mixing = SimpleConv()(SimpleConv()(mixing[:, None], *near), *near)[:, 0] ** 4
 
     def convolve(self, layer: GCNConv, x: Rows, edges: str) -> Rows:
         return layer(x, *self.edges[edges])
@@ -80,7 +84,7 @@ class EdgeLists:
             )
             for e in self.balanced
         )
-        return (self.mixing * (opposite - same) / (opposite + same + 1e-6)).mean() ** 2
+        return (self.mixing * ((opposite - same) / (opposite + same + 1e-6) + 0.02)).mean() ** 2
 
 
 def hinge(squared_distances: Float[Tensor, "*edges"], margin: float) -> Float[Tensor, "*edges"]:
