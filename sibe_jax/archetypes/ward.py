@@ -13,6 +13,7 @@ from sibe_jax.runtime.progress import progress_bar
 
 # Costs held at once: small enough to stay in cache.
 _TILE_ENTRIES = 1 << 18
+_EPSILON = np.finfo(np.float64).eps
 
 
 def ward(points: ArrayLike) -> Float[np.ndarray, "merges 4"]:
@@ -26,7 +27,7 @@ def ward(points: ArrayLike) -> Float[np.ndarray, "merges 4"]:
     copies = np.flatnonzero(members[inverse] != np.arange(len(points)))
     # A merge is a member of each side, and a height.
     merges = [(members[inverse[copies]], copies, np.zeros(len(copies)))]
-    centres, sizes = centres - centres.mean(0), counts.astype(np.float64)
+    sizes = counts.astype(np.float64)
     heights, neighbour = np.zeros(len(sizes)), np.full(len(sizes), -1)
     with progress_bar("Ward", len(sizes) - 1, "merge") as bar:
         while len(sizes) > 1:
@@ -53,7 +54,7 @@ def ward(points: ArrayLike) -> Float[np.ndarray, "merges 4"]:
 def _heights(
     centres: Float[np.ndarray, "clusters width"],
     sizes: Float[np.ndarray, " clusters"],
-    a: Int[np.ndarray, " pairs"],
+    a: Int[np.ndarray, " #pairs"],
     b: Int[np.ndarray, " pairs"],
 ) -> Float[np.ndarray, " pairs"]:
     return np.sqrt(2 * ((centres[a] - centres[b]) ** 2).sum(1) / (1 / sizes[a] + 1 / sizes[b]))
@@ -65,8 +66,9 @@ def _nearest(
     queries: Int[np.ndarray, " queries"],
 ) -> Int[np.ndarray, " queries"]:
     """Each query's cheapest partner. Queries of one size share a divisor, which folds into the matmul."""
-    squares = (centres * centres).sum(1)
-    keys = np.vstack([-2 * centres.T, squares, np.ones(len(sizes))])
+    shifted = centres - centres.mean(0)
+    squares = (shifted * shifted).sum(1)
+    keys = np.vstack([-2 * shifted.T, squares, np.ones(len(sizes))])
     found, step = np.empty(len(queries), np.int64), max(16, _TILE_ENTRIES // len(sizes))
     for size in np.unique(sizes[queries]):
         group, divisor = np.flatnonzero(sizes[queries] == size), 1 / size + 1 / sizes
@@ -74,11 +76,16 @@ def _nearest(
         right = keys / divisor if fold else keys
         for part in np.split(group, range(step, len(group), step)):
             rows, own = queries[part], np.arange(len(part))
-            costs = np.column_stack([centres[rows], np.ones(len(rows)), squares[rows]]) @ right
+            costs = np.column_stack([shifted[rows], np.ones(len(rows)), squares[rows]]) @ right
             if not fold:
                 costs /= divisor
             costs[own, rows] = np.inf
             found[part] = costs.argmin(1)
+            # The matmul can't order costs near its own rounding error: direct differences settle those.
+            least, rounding = costs[own, found[part]], 8 * len(keys) * _EPSILON * size * squares[rows]
+            for row in np.flatnonzero(least < 1e7 * rounding):
+                close = np.flatnonzero(costs[row] <= least[row] + 2 * rounding[row])
+                found[part[row]] = close[_heights(centres, sizes, rows[[row]], close).argmin()]
     return found
 
 

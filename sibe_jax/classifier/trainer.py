@@ -16,8 +16,8 @@ from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.encoders.layers import Seed
 from sibe_jax.encoders.model import Embeddings, Stage, apply_stage
 from sibe_jax.encoders.packing import Batch, assemble
+from sibe_jax.runtime.adam import ADAM
 
-_ADAM = optax.scale_by_adam()
 # Marks a slot that holds no text.
 _NO_LABEL = -1
 
@@ -45,6 +45,7 @@ class Trainer:
         self.tokens = dataclasses.replace(tokens, ids=compact_ids)
         self._all_words = np.array(_words(encoder.stages[0]))
         self._stages = [_with_words(encoder.stages[0], self._all_words[self.word_ids]), *encoder.stages[1:]]
+        self._moments: list[optax.OptState] = []
         # Steps reuse the weights' buffers, so the encoder has none until `publish`.
         encoder.stages = []
 
@@ -83,18 +84,25 @@ class Trainer:
             squares.append(square)
         return loss, gradients[::-1], squares
 
+    def step(
+        self, batch: Batch, labels: Int[np.ndarray, " slots"], step: int, steps: int
+    ) -> Float[Array, ""]:
+        """Starts step number `step` of `steps`, and returns its loss."""
+        self.encoder.stages = []
+        self._moments = self._moments or [_start_adam(stage) for stage in self._stages]
+        loss, gradients, squares = self.gradients(batch, labels, step)
+        scale, rate = _clip_scale(squares, self._clip_norm), self._learning_rate * (1 - step / steps)
+        for index, (stage, moments) in enumerate(zip(self._stages, self._moments, strict=True)):
+            self._stages[index], self._moments[index] = _update(stage, moments, gradients.pop(0), scale, rate)
+        return loss
+
+    def wait(self) -> None:
+        jax.block_until_ready(self._stages)
+
     def train(self, batches: Sequence[Int[np.ndarray, " batch"]]) -> Iterator[float]:
         """Takes one step for each batch of text indices, and yields its loss."""
-        moments = [_start_adam(stage) for stage in self._stages]
         for step, (batch, labels) in enumerate(self.pack(batches)):
-            self.encoder.stages = []
-            loss, gradients, squares = self.gradients(batch, labels, step)
-            scale = _clip_scale(squares, self._clip_norm)
-            rate = self._learning_rate * (1 - step / len(batches))
-            for index in range(len(self._stages)):
-                stage, gradient = self._stages[index], gradients.pop(0)
-                self._stages[index], moments[index] = _update(stage, moments[index], gradient, scale, rate)
-            yield float(loss)
+            yield float(self.step(batch, labels, step, len(batches)))
 
 
 def _words(embeddings: Stage) -> Float[Array, "words width"]:
@@ -108,7 +116,7 @@ def _with_words(embeddings: Stage, words: Float[np.ndarray, "words width"]) -> S
     return copy
 
 
-_start_adam = jax.jit(_ADAM.init)
+_start_adam = jax.jit(ADAM.init)
 
 
 @functools.partial(jax.jit, static_argnames="first_tokens_only")
@@ -143,5 +151,5 @@ def _clip_scale(squares: list[Float[Array, ""]], clip_norm: float) -> Float[Arra
 def _update(
     stage: Stage, moments: optax.OptState, gradient: Stage, scale: Float[Array, ""], rate: float
 ) -> tuple[Stage, optax.OptState]:
-    direction, moments = _ADAM.update(optax.tree.scale(scale, gradient), moments)
+    direction, moments = ADAM.update(optax.tree.scale(scale, gradient), moments)
     return optax.tree.add_scale(stage, -rate, direction), moments

@@ -14,12 +14,12 @@ from sibe_jax.errors import InputError
 from sibe_jax.gnn.losses import LOSSES, embed, total_loss
 from sibe_jax.gnn.model import SiBeGNN
 from sibe_jax.gnn.problem import TRACED, Problem, structure_of
+from sibe_jax.runtime.adam import ADAM
 from sibe_jax.runtime.process import enable_compilation_cache
 from sibe_jax.runtime.progress import progress_bar
 from sibe_jax.settings import GnnSettings
 
 _EPOCHS_PER_CHUNK = 10
-_ADAM = optax.scale_by_adam()
 CURVES = ("total", *LOSSES)
 
 
@@ -45,7 +45,7 @@ def train(problem: Problem, settings: GnnSettings, seed: int, show_progress: boo
     enable_compilation_cache()
     dtype, structure = problem.labels.dtype, structure_of(settings)
     model = jax.tree.map(lambda leaf: leaf.astype(dtype), SiBeGNN(settings, len(problem.labels), seed))
-    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_ADAM.init, model))
+    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(ADAM.init, model))
     state = jax.device_put(_State(model, moments, model, np.array(np.inf, dtype)), problem.labels.sharding)
     knobs = {name: np.array(getattr(settings, name), dtype) for name in TRACED}
     curves = [np.zeros((0, len(CURVES)), dtype)]
@@ -79,7 +79,7 @@ def _run_chunk(
         )
         # Decay joins the gradient before Adam, as in torch.optim.Adam.
         gradient = optax.tree.add_scale(gradient, knobs["weight_decay"], state.model)
-        direction, moments = _ADAM.update(gradient, state.moments)
+        direction, moments = ADAM.update(gradient, state.moments)
         rate = knobs["learning_rate"] * (1 - settings.linear_decay * epoch.astype(loss.dtype) / last)
         # The last chunk may run past the last epoch.
         better = (loss < state.best_loss) & (epoch < last)

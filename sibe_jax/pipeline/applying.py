@@ -50,6 +50,10 @@ def assign(
         config, root = pipeline.config, pipeline.workdir.root
         if pipeline.classifier is None and options.belief_column is None:
             raise InputError(f"{workdir} was fitted on a belief column: give --belief_column here too.")
+        if pipeline.owns(Path(output)):
+            raise InputError(f"--output {output} is one of the workdir's results: choose another name.")
+        pipeline.workdir.frozen = True
+        pipeline.cluster()
         table, texts, index = _read(inputs, Path(output), options)
         fitted = {text: place for place, text in enumerate(files.load_texts(root))}
         places = np.array([fitted.get(text, -1) for text in texts], np.int64)
@@ -60,7 +64,6 @@ def assign(
                 f"{workdir} learned a vector for each of its own messages, as the paper does, so it can't"
                 " place new ones: fit with --config=default or --config=small."
             )
-        pipeline.cluster()
         if index.beliefs is None and pipeline.classifier is not None:
             beliefs = np.load(root / files.BELIEFS)[places]
             source = pipeline.locate(pipeline.classifier), pipeline.positive_label

@@ -44,14 +44,14 @@ def check_labelled(path: str | Path, labels: Int[np.ndarray, " texts"]) -> None:
         )
 
 
-def check_models(names: Sequence[str], config: Config) -> None:
+def check_models(names: Sequence[str], config: Config, download: bool) -> None:
     """Accepts every model's config first, and only then downloads weights."""
     checkpoints = [find_checkpoint(name) for name in names]
     for name, wanted in affect.sources(config.embed):
         checkpoints.append(find_checkpoint(name or affect.HEADS_ENCODER))
         if name:
             affect.label_columns(checkpoints[-1], wanted)
-    for checkpoint in checkpoints:
+    for checkpoint in checkpoints if download else ():
         checkpoint.weight_files()
 
 

@@ -62,6 +62,7 @@ def run(
         finetune = None
         if labelled is not None:
             finetune = pipeline.prepare_finetune(labelled, dataclasses.replace(options, group_column=None))
+        pipeline.check(download=False)
         pipeline.ingest(inputs, options, for_fitting=True)
         pipeline.corpus()
         pipeline.check()

@@ -64,20 +64,25 @@ class Pipeline:
     def embedding_models(self) -> list[Any]:
         return [self._identity(model) for model, _, _ in self._embedding_passes()]
 
-    def check(self) -> None:
+    def check(self, download: bool = True) -> None:
         for name, outputs in files.OUTPUTS.items():
             if name != "finetune":
                 self.workdir.check_free(name, outputs)
         self.workdir.check_free("metrics", ("metrics.json",))
-        models = {self.classifier, self.encoder_name}
-        checks.check_models(sorted(name for name in models if name and name != FINETUNED), self.config)
+        models = sorted(name for name in {self.classifier, self.encoder_name} if name and name != FINETUNED)
+        checks.check_models(models, self.config, download)
+
+    def owns(self, path: Path) -> bool:
+        """Whether a stage writes this file."""
+        return any(
+            path.resolve() == (self.workdir / f).resolve() for each in files.OUTPUTS.values() for f in each
+        )
 
     def ingest(self, paths: Sequence[str | Path], options: ReadOptions, for_fitting: bool) -> Result:
         sources = list_files(paths)
-        written = {(self.workdir / file).resolve() for outputs in files.OUTPUTS.values() for file in outputs}
         for path in sources:
             inside = path.resolve().is_relative_to(self.workdir.root.resolve())
-            if path.resolve() in written or (inside and not any(path.samefile(given) for given in paths)):
+            if self.owns(path) or (inside and not any(path.samefile(given) for given in paths)):
                 raise InputError(
                     f"The input {path} is in the workdir, among its results: use another workdir."
                 )
@@ -89,6 +94,7 @@ class Pipeline:
             facts = write_corpus(out, paths, options)
             if for_fitting:
                 checks.check_corpus(facts, self.config)
+                self.check()
             return facts
 
         result = self._stage("ingest", (names, dataclasses.asdict(options)), build)

@@ -54,6 +54,8 @@ def write_json(path: Path, value: Any) -> None:
 class Workdir:
     def __init__(self, root: Path) -> None:
         self.root, self._records = root, root / "stages"
+        # Refuses to run a stage, for commands that only read the results.
+        self.frozen = False
         self._seen: dict[str, str] = {}
 
     def __truediv__(self, name: str) -> Path:
@@ -110,9 +112,11 @@ class Workdir:
         """`build` writes `outputs` (files or folders) in the folder that it is given, and returns facts."""
         result = self.finished(name, key)
         if result is None:
+            if self.frozen:
+                raise InputError(f"The {name} stage in {self.root} is out of date: run `sibe cluster` first.")
             self.check_free(name, outputs)
             result = self._build(name, key, outputs, build)
-        elif self._seen.get(name) != key:
+        elif self._seen.get(name) != key and not self.frozen:
             log.info("%s: reused", name)
         self._seen[name] = key
         return result

@@ -1,0 +1,99 @@
+"""sibe-jax's side of each benchmark."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sibe_jax.encoders.encoder import Encoder
+from sibe_jax.runtime.precision import contract
+from sibe_jax.runtime.process import enable_compilation_cache
+from sibe_jax.settings import load_config
+from tools.benchmarks import work
+from tools.benchmarks.worker import measure
+
+Result = dict[str, Any]
+
+
+def matmul(precision: str) -> Result:
+    m, k, n = np.array(work.MATMUL_SHAPE) * (1 if jax.default_backend() == "cpu" else 4)
+    a, b = (jax.random.normal(jax.random.key(0), (rows, k), precision) for rows in (m, n))
+    product = jax.jit(lambda a, b: contract("mk,nk->mn", a, b))
+    return measure(lambda: product(a, b).block_until_ready(), True) | {"flop": 2.0 * m * k * n}
+
+
+def vectors(model: str, texts: str, count: int, output: str) -> Result:
+    """Not a benchmark: makes the vectors that both sides' later stages start from."""
+    from sibe_jax.features.enrich import enrich
+    from sibe_jax.vectors import unit_rows
+
+    sample, labels = work.read_texts(texts, count)
+    np.savez(
+        output,
+        vectors=enrich(unit_rows(Encoder.from_pretrained(model, "auto").encode(sample)))[0],
+        labels=labels,
+    )
+    return {}
+
+
+def encode(model: str, texts: str, count: int, precision: str) -> Result:
+    encoder, sample = (
+        Encoder.from_pretrained(model, precision, work.MAX_LENGTH),
+        work.read_texts(texts, count)[0],
+    )
+    return measure(lambda: encoder.encode(sample), True) | work.token_work(
+        model, encoder.tokenize(sample).lengths, 1
+    )
+
+
+def finetune(model: str, texts: str, count: int, steps: int) -> Result:
+    """Steps from a three-epoch run, in the shapes that the whole run would give them."""
+    from sibe_jax.classifier.trainer import Trainer
+    from sibe_jax.encoders.hub import find_checkpoint
+    from sibe_jax.encoders.weights import load_stages
+
+    checkpoint, (sample, labels) = find_checkpoint(model), work.read_texts(texts, count)
+    encoder = Encoder(checkpoint, load_stages(checkpoint, 2, jnp.dtype("bfloat16"), 0), "01", work.MAX_LENGTH)
+    trainer, batches = Trainer(encoder, sample, labels, 2e-5, 1.0, 0), work.random_batches(len(sample))
+    lengths, packed = trainer.tokens.lengths, list(trainer.pack(batches))
+    chosen = work.typical(batches, lengths.tolist(), steps)
+
+    def one_pass() -> None:
+        for index in chosen:
+            trainer.step(*packed[index], index, len(batches))
+        trainer.wait()
+
+    members = np.concatenate([batches[index] for index in chosen])
+    return measure(one_pass, True) | work.token_work(model, lengths[members], 3)
+
+
+def stage(name: str, vectors: str, count: int, recipe: str, epochs: int = 20) -> Result:
+    """`graph`, `epoch` or `cluster`."""
+    from sibe_jax.archetypes.hierarchy import Hierarchy
+    from sibe_jax.archetypes.partition import find_archetypes
+    from sibe_jax.gnn.problem import prepare
+    from sibe_jax.gnn.train import train
+    from sibe_jax.graph.build import build_graph, evidence_of
+
+    enable_compilation_cache()
+    config, (x, labels) = load_config(recipe, {"gnn.epochs": epochs}), work.read_vectors(vectors, count)
+    if name == "graph":
+        return measure(lambda: build_graph(x, labels, config.graph, config.gnn.weighted), True) | {
+            "units": len(x)
+        }
+    graph = build_graph(x, labels, config.graph, config.gnn.weighted)[0]
+    problem = prepare(graph, x, labels, config.gnn)
+    if name == "epoch":
+        flop = (
+            {"flop": epochs * work.threshold_epoch_flop(len(x))} if config.graph.kind == "threshold" else {}
+        )
+        return measure(lambda: train(problem, config.gnn, 0, False), True) | {"units": epochs, **flop}
+    persona, settings = train(problem, config.gnn, 0, False).persona, config.cluster
+
+    def cluster() -> None:
+        find_archetypes(
+            persona, Hierarchy(persona, settings.pca_variance, 0), settings, evidence_of(graph, x)
+        )
+
+    return measure(cluster, False) | {"units": len(x)}

@@ -1,0 +1,174 @@
+"""The cases, and who competes in each. sibe-jax comes first."""
+
+import dataclasses
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sibe_jax.runtime.workdir import key_of
+from tools.benchmarks.runner import Runner
+
+OURS = "sibe-jax"
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    unit: str
+    precision: str
+    results: dict[str, dict[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    runner: Runner
+    model: str
+    small_model: str
+    # Shuffled distinct texts with labels, as JSON Lines, and their mean number of words, by input name.
+    texts: dict[str, tuple[str, float]]
+    nodes: int
+    # Multiplies the amount of work.
+    scale: float
+    random_weights: bool
+
+    def count(self, count: float, least: int = 2) -> int:
+        return max(least, round(count * self.scale))
+
+    @property
+    def shortest(self) -> str:
+        return min(self.texts.values(), key=lambda each: each[1])[0]
+
+    def vectors(self) -> str:
+        path = self.runner.folder / f"vectors-{key_of(self.nodes, self.shortest, self.small_model)}.npz"
+        self.runner.job(
+            "ours.vectors", model=self.small_model, texts=self.shortest, count=self.nodes, output=str(path)
+        )
+        return str(path)
+
+    def first_rows(self, texts: str, count: int) -> str:
+        path = Path(texts).with_suffix(f".{count}.jsonl")
+        with Path(texts).open(encoding="utf-8") as lines:
+            path.write_text(
+                "".join(line for line, _ in zip(lines, range(count), strict=False)), encoding="utf-8"
+            )
+        return str(path)
+
+    def fresh_workdir(self, name: str) -> str:
+        shutil.rmtree(folder := self.runner.folder / "workdirs" / name, ignore_errors=True)
+        return f"--workdir={folder}"
+
+    @property
+    def models(self) -> list[str]:
+        if self.random_weights:
+            return [f"--config.{name}.model={self.small_model}" for name in ("classifier", "embed")]
+        return []
+
+
+def encode(s: Setting) -> Iterator[Case]:
+    for name, (texts, words) in s.texts.items():
+        for precision, size, forms in (
+            ("float32", 5000, ("eager", "onnx")),
+            ("bfloat16", 10000, ("eager", "compiled")),
+            ("bfloat16", 400, ("eager",)),
+        ):
+            job = {"model": s.model, "texts": texts, "count": s.count(size / words), "precision": precision}
+            titles = {
+                "eager": "PyTorch, sorted",
+                "compiled": "PyTorch, sorted, compiled",
+                "onnx": "ONNX Runtime, sorted",
+            }
+            results = {OURS: s.runner.job("ours.encode", **job)}
+            results |= {titles[form]: s.runner.job("peers.encode", **job, form=form) for form in forms}
+            yield Case(f"encode, {precision}, {job['count']} of {name}", "tokens", precision, results)
+
+
+def finetune(s: Setting) -> Iterator[Case]:
+    for name, (texts, words) in s.texts.items():
+        job = {
+            "model": s.model,
+            "texts": texts,
+            "count": s.count(2000, 48),
+            "steps": s.count(min(max(300 / words, 6), 20)),
+        }
+        results = {OURS: s.runner.job("ours.finetune", **job)}
+        for title, grouped, compiled in (
+            ("same batches", False, False),
+            ("grouped", True, False),
+            ("grouped, compiled", True, True),
+        ):
+            results[f"PyTorch, {title}"] = s.runner.job(
+                "peers.finetune", **job, grouped=grouped, compiled=compiled
+            )
+        yield Case(f"fine-tune, bfloat16, {job['steps']} steps on {name}", "tokens", "bfloat16", results)
+
+
+def _forms(recipe: str) -> dict[str, dict[str, Any]]:
+    if recipe == "default":
+        return {
+            "PyTorch Geometric": {"form": "edges", "epochs": 10},
+            "PyTorch, precomputed, compiled": {"form": "dense", "epochs": 20},
+        }
+    return {
+        "PyTorch Geometric": {"form": "edges", "epochs": 1},
+        "PyTorch, dense, compiled": {"form": "dense", "epochs": 20},
+    }
+
+
+def gnn(s: Setting) -> Iterator[Case]:
+    for recipe, count in (("paper", s.nodes), ("paper", s.nodes // 5), ("default", s.nodes)):
+        job = {"name": "epoch", "vectors": s.vectors(), "count": count, "recipe": recipe}
+        results, forms = {OURS: s.runner.job("ours.stage", **job)}, _forms(recipe)
+        if (recipe, count) == ("paper", s.nodes):
+            forms["PyTorch, dense, compiled, bfloat16"] = {"form": "dense-bfloat16"}
+        results |= {title: s.runner.job("peers.stage", **job, **form) for title, form in forms.items()}
+        yield Case(f"SiBeGNN, {recipe}, {count:,} texts", "epochs", "float32", results)
+
+
+def stages(s: Setting) -> Iterator[Case]:
+    for name, peer in (("graph", "PyTorch"), ("cluster", "SciPy and scikit-learn")):
+        for recipe in ("paper", "default"):
+            job = {"name": name, "vectors": s.vectors(), "count": s.nodes, "recipe": recipe}
+            results = {OURS: s.runner.job("ours.stage", **job), peer: s.runner.job("peers.stage", **job)}
+            yield Case(f"{name}, {recipe}, {s.nodes:,} texts", "texts", "", results)
+
+
+def run(s: Setting) -> Iterator[Case]:
+    """Only the input with the longest texts: an unlabelled one has nothing to learn."""
+    name, (texts, _) = max(s.texts.items(), key=lambda item: item[1][1])
+    count = s.count(1000, 100)
+    rows = s.first_rows(texts, count)
+    flags = ["--config=small", f"--input={rows}", f"--labelled={rows}", *s.models]
+    ours = ["sibe_jax.bin.run", *flags, s.fresh_workdir("ours")]
+    results = {OURS: s.runner.command(ours, "run")}
+    cached = s.runner.command(ours, "cached")
+    for title, tuned in (("the reference", []), ("the reference, tuned", ["--tuned"])):
+        results[title] = s.runner.command(
+            ["tools.torch_reference", *flags, *tuned, s.fresh_workdir("torch")], "reference"
+        )
+    yield Case(f"sibe run --config=small, {count:,} of {name}", "", "", results)
+    yield Case("the same, all cached", "", "", {OURS: cached})
+    yield Case("sibe --help", "", "", {OURS: s.runner.command(["sibe_jax.bin.sibe", "--help"], "help")})
+
+
+def ablate(s: Setting) -> Iterator[Case]:
+    rows, seeds = s.first_rows(s.shortest, s.nodes), 5
+    for recipe in ("default", "paper"):
+        workdir = s.fresh_workdir(f"{recipe}-{key_of(rows)}")
+        setup = [
+            f"--input={rows}",
+            "--belief_column=label",
+            f"--config={recipe}",
+            f"--config.embed.model={s.small_model}",
+        ]
+        sweep = ["sibe_jax.bin.ablate", workdir, f"--seeds={seeds}"]
+        if not s.runner.has(sweep, "ablate"):
+            s.runner.command(["sibe_jax.bin.run", workdir, *setup], "setup", keep=False)
+        results = {OURS: s.runner.command(sweep, "ablate")}
+        job = {"texts": rows, "vectors": s.vectors(), "count": s.nodes, "recipe": recipe, "seeds": seeds}
+        for title, form in _forms(recipe).items():
+            results[f"loop over {title} (worked out)"] = s.runner.job("peers.ablate", **job, **form)
+        yield Case(f"sibe ablate, {recipe}, {s.nodes:,} texts", "", "", results)
+
+
+SUITES = {suite.__name__: suite for suite in (encode, finetune, gnn, stages, run, ablate)}
