@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import json
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet
@@ -11,12 +12,15 @@ import pytest
 
 pytest.importorskip("torch_geometric")
 
-from sibe_jax.classifier.finetune import finetune
+import torch
+
+from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.corpus import ReadOptions
 from sibe_jax.encoders import hub
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.gnn import losses
-from sibe_jax.settings import ClassifierSettings, load_config
+from sibe_jax.runtime.progress import log
+from sibe_jax.settings import load_config
 from tools import compare_torch
 from tools.inputs import labelled_texts, random_model
 from tools.parity import jax_side, measures, torch_side, verdicts
@@ -25,6 +29,15 @@ from tools.parity.stages import RECIPES, Stage
 from tools.torch_reference import encoding, finetuning, pipeline
 
 TEXTS, LENGTH, BATCH = 80, 16, 4
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """At these sizes PyTorch's threads mostly wait for one another, and far longer on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +49,9 @@ def case(tmp_path_factory):
 
 def run_command(case, output):
     sizes = f"--messages={TEXTS}", f"--max_length={LENGTH}", f"--batch_size={BATCH}"
-    compare_torch.COMMAND.main([f"--model={case.model}", f"--output={output}", *sizes])
+    # The command's log handler would outlive the captured stream that it writes to.
+    with mock.patch.multiple(log, handlers=[], propagate=log.propagate):
+        compare_torch.COMMAND.main([f"--model={case.model}", f"--output={output}", *sizes])
 
 
 def test_float32_agrees_and_saves_the_table_and_plot(case, tmp_path, capsys):
@@ -118,8 +133,10 @@ def test_the_fast_reference_computes_what_the_plain_one_does(recipe, case):
 
 
 def test_a_classifier_tuned_here_predicts_the_same_in_pytorch(case, tmp_path):
-    settings = ClassifierSettings(max_length=LENGTH, epochs=1, learning_rate=1e-2, batch_size=BATCH)
-    tuned = finetune(hub.find_checkpoint(case.model), case.texts, case.labels, settings, "float32", 0).encoder
+    tuned = Encoder.from_pretrained(case.model, max_length=LENGTH, head=True)
+    trainer = Trainer(tuned, case.texts, case.labels, learning_rate=1e-2, clip_norm=1, dropout_seed=0)
+    list(trainer.train(case.batches))
+    trainer.publish()
     tuned.save_pretrained(tmp_path)
     theirs = encoding.encode(encoding.load(str(tmp_path), LENGTH, head=True), case.sample)[1].cpu().numpy()
     assert_same_and_trained(tuned.logits(case.sample), theirs, case)
