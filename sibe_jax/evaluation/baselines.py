@@ -34,11 +34,9 @@ def baselines(
 ) -> Iterator[Clustering]:
     """Ward and k-means fit every text, and the others the `sample`. Those that need a k are given `k`."""
     seed, sampled, k = config.seed, points[sample], max(k, 2)
-    plain = ClusterSettings(
-        pca_variance=1, merge_threshold=1, k_min=config.cluster.k_min, k_max=config.cluster.k_max
-    )
-    ward = find_archetypes(points, Hierarchy(points, 1, seed), plain, None).labels
-    yield _clustering("Ward", ward[sample], "k by silhouette")
+    ward = plain_ward(points, config)
+    assert ward.labels is not None
+    yield _clustering(ward.method, ward.labels[sample], ward.note)
     neighbours = min(15, len(sample) - 1)
     estimators = {
         "k-means": KMeans(k, n_init=4, random_state=seed),
@@ -59,6 +57,13 @@ def baselines(
             labels = estimator.fit_predict((points if scales else sampled).astype(np.float64))
         yield _clustering(method, labels[sample] if scales else labels)
     yield from bertopic(sampled, [texts[i] for i in sample], k, config)
+
+
+def plain_ward(points: Points, config: Config) -> Clustering:
+    k_range = config.cluster.model_dump(include={"k_min", "k_max"})
+    settings = ClusterSettings(pca_variance=1, merge_threshold=1, **k_range)
+    labels = find_archetypes(points, Hierarchy(points, 1, config.seed), settings, None).labels
+    return Clustering("Ward", labels, "k by silhouette")
 
 
 def bertopic(points: Points, texts: list[str], k: int, config: Config) -> Iterator[Clustering]:

@@ -83,7 +83,7 @@ def _complete(
         probe = Pipeline(pipeline.workdir, alike[0].config)
         probe.corpus()
         probe.check()
-    paths = {}
+    paths: dict[Run, Path] = {}
     for alike in groups(runs, lambda run: (run.config.classifier, run.config.precision)):
         config, source = alike[0].config, pipeline
         if labelled is not None and retrains(config):

@@ -22,11 +22,11 @@ from sibe_jax.graph.build import Graph, build_graph, evidence_of
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.commands import Recipe, opened
 from sibe_jax.pipeline.encoding import encode
-from sibe_jax.pipeline.fitting import load_graph, load_vectors, node_texts
+from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph, load_vectors, node_texts
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.report.tables import TITLES, to_row, write_tables
 from sibe_jax.runtime.progress import log
-from sibe_jax.vectors import renumber, unit_rows
+from sibe_jax.vectors import renumber
 
 _TITLES = TITLES | {"unassigned_share": "unassigned", "own_keywords_c_v": "c_v, own keywords"}
 
@@ -86,9 +86,7 @@ def _candidates(
 
     yield "SiBeGNN", persona, sampled("archetypes", labels)
     yield "SiBeGNN", persona, baselines(persona, texts, sample, k, config)
-    encoded = unit_rows(
-        pipeline.load_encoded(pipeline.encoder_name, config.embed.max_length, "vectors")[: len(x)]
-    )
+    encoded = load_encoder_vectors(pipeline)
     yield "encoder", encoded, baselines(encoded, texts, sample, k, config)
     yield "SiBeGNN", persona, sampled("control: random partition", random.permutation(labels))
     yield "labels", beliefs[:, None].astype(np.float32), sampled("control: labels alone", beliefs)

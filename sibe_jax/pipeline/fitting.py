@@ -22,7 +22,7 @@ from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.report.tables import columns_of, write_csv
 from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.trees import filled, named_arrays
-from sibe_jax.vectors import centroids
+from sibe_jax.vectors import centroids, unit_rows
 
 
 def node_texts(root: Path) -> list[str]:
@@ -39,6 +39,12 @@ def embed_nodes(pipeline: Pipeline) -> dict[str, np.ndarray]:
 
 def load_vectors(root: Path) -> Float[np.ndarray, "nodes width"]:
     return files.load_arrays(root / files.EMBEDDED)["vectors"]
+
+
+def load_encoder_vectors(pipeline: Pipeline) -> Float[np.ndarray, "nodes width"]:
+    """Of length 1, without the discourse features: what other methods are usually given."""
+    vectors = pipeline.load_encoded(pipeline.encoder_name, pipeline.config.embed.max_length, "vectors")
+    return unit_rows(vectors[: files.load_index(pipeline.workdir.root).nodes])
 
 
 def load_graph(pipeline: Pipeline) -> Graph:

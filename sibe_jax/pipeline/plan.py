@@ -127,18 +127,9 @@ class Pipeline:
                 log.info("Dropped %d labelled rows: %s", count, reason)
             data = labelled.texts, labelled.labels.tolist()
             key = data, model, config.classifier.model_dump(), config.precision, config.seed
-            result = self._stage("finetune", key, build)
-            self._refuse_collapsed(result)
-            return result
+            return self._stage("finetune", key, build)
 
         return run
-
-    def _refuse_collapsed(self, finetuned: Result) -> None:
-        if not np.sum(finetuned.facts["epochs"][-1]["confusion"], axis=0).all():
-            raise InputError(
-                f"The classifier in {self.locate(FINETUNED)} collapsed: it gives every validation text one"
-                " label. Add labelled messages, or change classifier.learning_rate or classifier.epochs."
-            )
 
     def corpus(self) -> Result:
         result = self._root("ingest", "has no corpus: run `sibe ingest` or `sibe run` first")
@@ -260,9 +251,7 @@ class Pipeline:
     def _identity(self, model: str) -> Any:
         """Changes when the model's files do."""
         if model == FINETUNED:
-            result = self._root("finetune", "has no classifier: run `sibe finetune` first")
-            self._refuse_collapsed(result)
-            return result.digest
+            return self._root("finetune", "has no classifier: run `sibe finetune` first").digest
         folder = find_checkpoint(model).folder
         if not Path(model).is_dir():
             return model, folder.name

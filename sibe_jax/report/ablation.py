@@ -33,7 +33,8 @@ def write_ablation(stem: Path, variants: list[VariantScores]) -> str:
     ]
     write_csv(stem.with_name(f"{stem.name}_runs.csv"), columns_of(runs), runs)
     names = [name for name in columns_of(runs) if name not in ("variant", "seed", "undefined")]
-    shown, exact = [], []
+    shown: list[dict[str, Any]] = []
+    exact: list[dict[str, Any]] = []
     for variant in variants:
         means = {name: interval(variant.values(name)) for name in names}
         changes = {name: paired_difference(variant.values(name), variants[0].values(name)) for name in names}

@@ -49,7 +49,7 @@ def encode(model: str, texts: str, count: int, precision: str, form: str) -> Res
     run = (
         _onnx(transformer)
         if form == "onnx"
-        else lambda *a: encoding.encode(transformer, *a, sort=True)[0].cpu()
+        else lambda t, size: encoding.encode(transformer, t, size, True)[0].cpu()
     )
     tokens = (200, 1200) if encoding.DEVICE.type == "cpu" else (4000, 40000)
     sizes = [size for size in _BATCH_SIZES if tokens[0] <= size * np.mean(lengths) <= tokens[1]] or [32]
