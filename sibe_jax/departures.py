@@ -11,7 +11,11 @@ DEPARTURES: dict[str, dict[str, Any]] = {
     },
     "nearest neighbours": {"graph.kind": "neighbours", "gnn.weighted": True},
     "features as inputs": {"gnn.inputs": "features"},
-    "signs train the belief space": {"gnn.sign_space": "belief"},
+    "signs train the belief space": {
+        "gnn.sign_space": "belief",
+        "gnn.sign_weight": 0.2,
+        "gnn.belief_weight": 0.2,
+    },
     "persona reconstructs similarity": {"gnn.recon_target": "similarity"},
     "persona ignores signs": {"gnn.persona_unsigned": True},
     "skip connection and schedule": {

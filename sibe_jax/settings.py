@@ -50,7 +50,7 @@ class GraphSettings(_Settings, frozen=True):
     # For each sign.
     neighbours: int = Field(default=20, ge=1, le=200)
     # A neighbour's weight falls by a factor of e for each such drop in cosine.
-    temperature: float = Field(default=0.1, gt=0)
+    temperature: float = Field(default=0.09, gt=0)
 
 
 class GnnSettings(_Settings, frozen=True):

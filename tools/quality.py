@@ -60,7 +60,7 @@ def _noisy(text: str, chatter: list[str], random: np.random.Generator) -> str:
 
 
 def _sets(flags: Arguments) -> Iterator[tuple[str, Rows]]:
-    random = np.random.default_rng(flags.number("draw", 1, 0))
+    random = np.random.default_rng(flags.number("draw", 2, 0))
     arguments = _read(flags.argkp, text_column="argument", belief_column="stance", group_column="topic")
     yield "ArgKP", arguments
     for groups in (5, 10, 20):
@@ -158,7 +158,7 @@ COMMAND = Command(
         "goemotions": "GoEmotions' train.tsv.",
         "chat": "Ubuntu IRC lines.",
         "pan": "PAN 2024's English messages, with a label column.",
-        "draw": "The seed of the subsets and the noise; 1 by default.",
+        "draw": "The seed of the subsets and the noise; 2 by default.",
         "seeds": "Seeds of the network; 5 by default.",
         "output": "The folder for results; runs/quality by default.",
     },
