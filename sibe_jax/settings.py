@@ -69,6 +69,8 @@ class GnnSettings(_Settings, frozen=True):
     orth_kind: Literal["covariance", "neighbours"] = "covariance"
     # The nearest of each sign's neighbours, which the losses read.
     loss_neighbours: int = Field(default=8, ge=1)
+    # Of the threshold graph's matmuls.
+    tile_precision: Literal["float32", "bfloat16"] = "float32"
     recon_weight: float = Field(default=1.0, ge=0)
     sign_weight: float = Field(default=1.0, ge=0)
     belief_weight: float = Field(default=1.0, ge=0)
@@ -94,7 +96,7 @@ class ClusterSettings(_Settings, frozen=True):
 
 class Config(_Settings, frozen=True):
     seed: int = Field(default=0, ge=0, lt=2**32)
-    # Of the transformers' matmuls. Later stages are always float32 or wider.
+    # Of the transformers' matmuls. Stage 2 is float32 unless `gnn.tile_precision` says otherwise.
     precision: Precision = "auto"
     classifier: ClassifierSettings = ClassifierSettings()
     embed: EmbedSettings = EmbedSettings()

@@ -11,6 +11,7 @@ from sibe_jax.gnn.model import Messages, normalise
 from sibe_jax.graph.build import Graph
 from sibe_jax.graph.neighbours import NeighbourGraph
 from sibe_jax.graph.signed import Signed
+from sibe_jax.graph.threshold import ThresholdGraph
 from sibe_jax.settings import GnnSettings
 from sibe_jax.vectors import principal_axes
 
@@ -60,6 +61,8 @@ def prepare(
     settings: GnnSettings,
 ) -> Problem:
     inputs = x @ input_projection(x, settings.input_size) if settings.inputs == "features" else None
+    if isinstance(graph, ThresholdGraph):
+        graph = dataclasses.replace(graph, bfloat16=settings.tile_precision == "bfloat16")
     return Problem(graph, *_prepare(graph, inputs, labels.astype(x.dtype), structure_of(settings)))
 
 

@@ -19,7 +19,7 @@ from sibe_jax.runtime.precision import contract, matmul_t, t_matmul
 from sibe_jax.settings import GraphSettings
 from sibe_jax.vectors import gram
 
-_LARGEST_TILE = 512
+_LARGEST_TILE = 1280
 
 
 @jax.tree_util.register_dataclass
@@ -42,13 +42,20 @@ class ThresholdGraph:
     # The node in each place of each block (past the last node for padding), and each node's place.
     blocks: Int[Array, "blocks size"]
     places: Int[Array, " nodes"]
+    # Whether the tiles' matmuls take bfloat16 operands.
+    bfloat16: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def _operands(self, x: Array) -> np.dtype:
+        return jnp.dtype(jnp.bfloat16) if self.bfloat16 else x.dtype
 
     def propagate(self, x: Float[Array, "nodes width"]) -> Signed[Float[Array, "nodes width"]]:
         """GCNConv's aggregation for each sign: self-loops and symmetric normalisation."""
 
         def one_sign(tiles: Tiles, strengths: Array) -> Array:
             scale = lax.rsqrt(1 + strengths.astype(x.dtype))[:, None]
-            return scale * (scale * x + _neighbour_sums(tiles, self.blocks, self.places, scale * x))
+            return scale * (
+                scale * x + _neighbour_sums(self._operands(x), tiles, self.blocks, self.places, scale * x)
+            )
 
         return Signed(*map(one_sign, self.tiles, self.strengths))
 
@@ -65,7 +72,7 @@ class ThresholdGraph:
 
         def add_tile(sign: int, sums: tuple, tile: Tiles) -> tuple[tuple, None]:
             def loss(left: tuple, right: tuple) -> tuple[Array, Array]:
-                dots = tuple(matmul_t(a, b, a.dtype) for a, b in zip(left, right, strict=True))
+                dots = tuple(matmul_t(a, b, self._operands(a)) for a, b in zip(left, right, strict=True))
                 parts, weights = term(sign, counts, dots)
                 mask = (tile.edges > 0).astype(dots[0].dtype)
                 totals = jnp.stack([(part * mask).sum() for part in parts]) / jnp.maximum(counts[sign < 0], 1)
@@ -100,24 +107,24 @@ def _from_blocks(x: Float[Array, "blocks size width"], places: Array) -> Float[A
     return x.reshape(-1, x.shape[-1])[places]
 
 
-@jax.custom_vjp
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _neighbour_sums(
-    tiles: Tiles, blocks: Array, places: Array, x: Float[Array, "nodes width"]
+    operands: np.dtype, tiles: Tiles, blocks: Array, places: Array, x: Float[Array, "nodes width"]
 ) -> Float[Array, "nodes width"]:
-    blocked = _to_blocks(x, blocks)
+    blocked = _to_blocks(x, blocks).astype(operands)
 
     def add_tile(sums: Array, tile: Tiles) -> tuple[Array, None]:
-        edges = tile.edges.astype(x.dtype)
+        edges = tile.edges.astype(operands)
         sums = sums.at[tile.rows].add(contract("ij,jd->id", edges, blocked[tile.columns]))
         return sums.at[tile.columns].add(t_matmul(edges, blocked[tile.rows])), None
 
-    return _from_blocks(lax.scan(add_tile, jnp.zeros_like(blocked), tiles)[0], places)
+    return _from_blocks(lax.scan(add_tile, jnp.zeros_like(blocked, x.dtype), tiles)[0], places)
 
 
 # The adjacency is symmetric, so the backward pass is the forward pass.
 _neighbour_sums.defvjp(
-    lambda *arguments: (_neighbour_sums(*arguments), arguments[:3]),
-    lambda graph, cotangent: (None, None, None, _neighbour_sums(*graph, cotangent)),
+    lambda *arguments: (_neighbour_sums(*arguments), arguments[1:4]),
+    lambda operands, graph, cotangent: (None, None, None, _neighbour_sums(operands, *graph, cotangent)),
 )
 
 
@@ -166,7 +173,7 @@ def _layout(
     def entries(size: int) -> int:
         count = int((-(-counts // size)).sum())
         # Each tile also has a fixed cost, about that of this many entries.
-        return count * (count + 1) // 2 * (size**2 + 20000)
+        return count * (count + 1) // 2 * (size**2 + 120_000)
 
     size = min(range(16, _LARGEST_TILE + 1, 16), key=entries)
     groups = [np.flatnonzero(labels == label) for label in (0, 1)]
@@ -221,5 +228,7 @@ def _degrees(
 ) -> tuple[Int[Array, " nodes"], Float[Array, " nodes"]]:
     ones = jnp.ones((len(places), 1), jnp.promote_types(tiles.edges.dtype, jnp.float32))
     masks = dataclasses.replace(tiles, edges=tiles.edges > 0)
-    degrees, strengths = (_neighbour_sums(each, blocks, places, ones)[:, 0] for each in (masks, tiles))
+    degrees, strengths = (
+        _neighbour_sums(ones.dtype, each, blocks, places, ones)[:, 0] for each in (masks, tiles)
+    )
     return degrees.astype(jnp.int32), strengths

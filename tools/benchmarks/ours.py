@@ -68,7 +68,9 @@ def finetune(model: str, texts: str, count: int, steps: int) -> Result:
     return measure(one_pass, True) | work.token_work(model, lengths[members], 3)
 
 
-def stage(name: str, vectors: str, count: int, recipe: str, epochs: int = 20) -> Result:
+def stage(
+    name: str, vectors: str, count: int, recipe: str, precision: str = "float32", epochs: int = 20
+) -> Result:
     """`graph`, `epoch` or `cluster`."""
     from sibe_jax.archetypes.hierarchy import Hierarchy
     from sibe_jax.archetypes.partition import find_archetypes
@@ -77,7 +79,10 @@ def stage(name: str, vectors: str, count: int, recipe: str, epochs: int = 20) ->
     from sibe_jax.graph.build import build_graph, evidence_of
 
     enable_compilation_cache()
-    config, (x, labels) = load_config(recipe, {"gnn.epochs": epochs}), work.read_vectors(vectors, count)
+    config, (x, labels) = (
+        load_config(recipe, {"gnn.epochs": epochs, "gnn.tile_precision": precision}),
+        work.read_vectors(vectors, count),
+    )
     if name == "graph":
         return measure(lambda: build_graph(x, labels, config.graph, config.gnn.weighted), True) | {
             "units": len(x)

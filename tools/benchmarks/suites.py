@@ -116,13 +116,18 @@ def _forms(recipe: str) -> dict[str, dict[str, Any]]:
 
 
 def gnn(s: Setting) -> Iterator[Case]:
-    for recipe, count in (("paper", s.nodes), ("paper", s.nodes // 5), ("default", s.nodes)):
+    for recipe, count, precision in (
+        ("paper", s.nodes, "float32"),
+        ("paper", s.nodes, "bfloat16"),
+        ("paper", s.nodes // 5, "float32"),
+        ("default", s.nodes, "float32"),
+    ):
         job = {"name": "epoch", "vectors": s.vectors(), "count": count, "recipe": recipe}
-        results, forms = {OURS: s.runner.job("ours.stage", **job)}, _forms(recipe)
-        if (recipe, count) == ("paper", s.nodes):
-            forms["PyTorch, dense, compiled, bfloat16"] = {"form": "dense-bfloat16"}
+        results, forms = {OURS: s.runner.job("ours.stage", **job, precision=precision)}, _forms(recipe)
+        if precision == "bfloat16":
+            forms = {"PyTorch, dense, compiled": {"form": "dense-bfloat16"}}
         results |= {title: s.runner.job("peers.stage", **job, **form) for title, form in forms.items()}
-        yield Case(f"SiBeGNN, {recipe}, {count:,} texts", "epochs", "float32", results)
+        yield Case(f"SiBeGNN, {recipe}, {precision}, {count:,} texts", "epochs", precision, results)
 
 
 def stages(s: Setting) -> Iterator[Case]:
