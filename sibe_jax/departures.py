@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from sibe_jax.settings import SENTENCE_ENCODER
+
 DEPARTURES: dict[str, dict[str, Any]] = {
     "frozen sentence encoder": {
-        "embed.model": "sentence-transformers/all-MiniLM-L6-v2",
+        "embed.model": SENTENCE_ENCODER,
         "embed.max_length": 256,
         "embed.unit_length": True,
         "embed.feature_weight": 0.1,

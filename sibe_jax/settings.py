@@ -12,6 +12,7 @@ from pydantic import Field
 from sibe_jax.errors import InputError
 
 RECIPES = ("default", "paper", "small")
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 Precision = Literal["auto", "bfloat16", "float32"]
 
 
@@ -39,6 +40,8 @@ class EmbedSettings(_Settings, frozen=True):
     # Hugging Face classifiers; empty for the shipped heads.
     sentiment_model: str = ""
     emotion_model: str = ""
+    # The shipped heads read this model's vectors: change it only to a copy of it.
+    heads_encoder: str = SENTENCE_ENCODER
 
 
 class GraphSettings(_Settings, frozen=True):

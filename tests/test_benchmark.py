@@ -31,7 +31,10 @@ def test_typical_batches_span_the_lengths():
 def test_a_job_runs_once_and_a_failure_is_not_kept(tiny_model, synthetic, tmp_path):
     texts = tmp_path / "texts.jsonl"
     texts.write_text("".join(json.dumps({"text": text, "label": 0}) + "\n" for text in synthetic.texts))
-    runner, job = Runner(tmp_path), {"model": str(tiny_model()), "texts": str(texts), "count": 9}
+    runner, job = (
+        Runner(tmp_path),
+        {"model": str(tiny_model(max_position_embeddings=512)), "texts": str(texts), "count": 9},
+    )
     result = runner.job("ours.encode", **job, precision="float32")
     assert result["units"] == sum(len(text.split()) + 2 for text in synthetic.texts[:9])
     assert runner.job("ours.encode", **job, precision="float32") == result

@@ -156,10 +156,10 @@ def assert_same_and_trained(ours, theirs, case):
     assert measures.relative_error(ours, torch_side.forward(case, "float32")["logits"][0]) > 0.1
 
 
-def test_the_reference_runs_from_files_to_archetypes(synthetic, tiny_model, tmp_path, monkeypatch):
+def test_the_reference_runs_from_files_to_archetypes(synthetic, tiny_model, tmp_path):
     model, file = str(tiny_model(width=384)), synthetic.write_csv(tmp_path / "coded.csv")
-    monkeypatch.setattr(pipeline, "HEADS_ENCODER", model)
     changes = {"classifier.model": model, "classifier.epochs": 1, "embed.model": model, "gnn.epochs": 5}
+    changes["embed.heads_encoder"] = model
     scores = pipeline.run(
         [str(file)], str(file), tmp_path, load_config("default", changes), ReadOptions(), False
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -24,7 +25,7 @@ def chat_lengths(seed, count):
 
 
 def check_batch(tokens, batch, texts):
-    widths = row_widths(batch.shape)
+    batch, widths = jax.device_get(batch), row_widths(batch.shape)
     row_of = np.repeat(np.arange(len(widths)), widths)
     assert len(batch.ids) == len(row_of)
     for slot, text in enumerate(texts):

@@ -56,3 +56,18 @@ def test_one_label_gives_no_negative_edges(synthetic, label):
 def test_isolated_nodes_keep_their_own_inputs(synthetic):
     facts = check(synthetic.vectors, synthetic.beliefs, GraphSettings(spread=9), False)
     assert facts["isolated_nodes"] == {"positive": 120, "negative": 120, "both": 120}
+
+
+def test_bfloat16_tiles_train_like_float32_ones(synthetic):
+    from sibe_jax.gnn.problem import prepare
+    from sibe_jax.gnn.train import train
+    from sibe_jax.graph.build import build_graph
+    from sibe_jax.settings import Config
+
+    x, y, curves = synthetic.vectors, synthetic.beliefs, []
+    for precision in ("float32", "bfloat16"):
+        config = Config().override({"gnn.tile_precision": precision, "gnn.epochs": 10})
+        problem = prepare(build_graph(x, y, config.graph, False)[0], x, y, config.gnn)
+        curves.append(train(problem, config.gnn, 0).curves[:, 0])
+    # bfloat16 keeps eight bits.
+    assert 0 < np.abs(curves[1] / curves[0] - 1).max() < 2**-7

@@ -96,3 +96,20 @@ def test_an_unreadable_record_says_what_to_do(tmp_path, record, complaint):
     (tmp_path / "stages" / "example.json").write_text(record)
     with pytest.raises(InputError, match=complaint):
         run(tmp_path, "key", "one")
+
+
+def test_an_edited_table_survives_a_rerun(tmp_path):
+    def run(key):
+        def build(out):
+            (out / "table.csv").write_text(key)
+            return {}
+
+        Workdir(tmp_path).stage("cluster", key, ("table.csv",), build)
+
+    run("a")
+    run("b")
+    (tmp_path / "table.csv").write_text("b, and my notes")
+    run("b")
+    assert (tmp_path / "table.csv").read_text() == "b, and my notes"
+    run("c")
+    assert sorted(path.read_text() for path in tmp_path.glob("*.csv")) == ["b, and my notes", "c"]

@@ -17,9 +17,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from sibe_jax.bin._command import READING, Arguments, Command
 from sibe_jax.corpus import distinct_texts, read_corpus
 from sibe_jax.errors import InputError
-from sibe_jax.features.affect import HEADS_ENCODER
 from sibe_jax.report.tables import write_tables
 from sibe_jax.runtime.workdir import key_of
+from sibe_jax.settings import SENTENCE_ENCODER
 from tools.benchmarks.runner import Runner
 from tools.benchmarks.suites import OURS, SUITES, Case, Setting
 from tools.inputs import labelled_texts
@@ -59,8 +59,8 @@ def _setting(flags: Arguments) -> Setting:
         )
         path = runner.folder / f"texts-{key_of(lines)}.jsonl"
         path.write_text(lines, encoding="utf-8")
-        files[name] = str(path), float(np.mean([len(text.split()) for text in texts]))
-    models = [flags.model or "FacebookAI/roberta-base", HEADS_ENCODER]
+        files[name] = str(path), float(np.mean([len(text.split()) for text in texts])), len(texts)
+    models = [flags.model or "FacebookAI/roberta-base", SENTENCE_ENCODER]
     if flags.random_weights:
         folders = [str(runner.folder / "models" / Path(model).name) for model in models]
         for model, folder in zip(models, folders, strict=True):
@@ -68,10 +68,9 @@ def _setting(flags: Arguments) -> Setting:
                 "peers.random_weights", model=model, texts=next(iter(files.values()))[0], folder=folder
             )
         models = folders
+    nodes = min(flags.number("nodes", 5000, 100), min(files.values(), key=lambda each: each[1])[2])
     scale = flags.number("percent", 100) / 100
-    return Setting(
-        runner, models[0], models[1], files, flags.number("nodes", 5000, 100), scale, flags.random_weights
-    )
+    return Setting(runner, models[0], models[1], files, nodes, scale, flags.random_weights)
 
 
 def _rows(case: Case, matmul_rates: dict[str, float]) -> list[dict[str, Any]]:
@@ -107,9 +106,10 @@ def _act(flags: Arguments) -> str:
         results = [setting.runner.job(f"{side}.matmul", precision=precision) for side in ("ours", "peers")]
         ours, theirs = (result.get("flop", 0) / result.get("warm", 1) for result in results)
         rates[precision] = max(ours, theirs)
-        notes.append(f"{precision}: JAX {ours / 1e9:,.0f} and PyTorch {theirs / 1e9:,.0f} GFLOP/s")
+        on = [result.get("device") for result in results]
+        notes.append(f"{precision}: JAX {ours / 1e9:,.0f} on {on[0]}, PyTorch {theirs / 1e9:,.0f} on {on[1]}")
     rows = [row for suite in suites for case in SUITES[suite](setting) for row in _rows(case, rates)]
-    note = f"Model: {Path(setting.model).name}. Matmul rates in {'; '.join(notes)}."
+    note = f"Model: {Path(setting.model).name}. GFLOP/s in {'; '.join(notes)}."
     return write_tables(setting.runner.folder / "benchmark", rows, rows, note)
 
 

@@ -20,8 +20,8 @@ from sibe_jax.errors import InputError
 from sibe_jax.evaluation.scores import Scorer, to_json
 from sibe_jax.features.enrich import enrich
 from sibe_jax.graph.build import build_graph, evidence_of
-from sibe_jax.pipeline.files import Index
-from sibe_jax.pipeline.ingest import index_corpus
+from sibe_jax.pipeline.files import Index, labels_of
+from sibe_jax.pipeline.ingest import column_beliefs, index_corpus
 from sibe_jax.report.tables import columns_of, markdown, write_csv
 from sibe_jax.runtime.workdir import write_json
 
@@ -40,14 +40,17 @@ def _act(flags: Arguments) -> str:
     config, embeddings, output = flags.recipe.load(), load_embeddings(flags.embeddings), Path(flags.output)
     if (output / "stages").is_dir():
         raise InputError(f"{output} is a workdir, whose results would be replaced: choose another --output.")
-    ids, raw, known = list(range(len(embeddings))), None, Index(np.zeros(0, np.int64), 0)
+    if not flags.input and (flags.belief_column or flags.group_column):
+        raise InputError("--belief_column and --group_column name columns of --input, which is missing.")
+    ids, raw, known = [{"id": row} for row in range(len(embeddings))], None, Index(np.zeros(0, np.int64), 0)
     if flags.input:
         table = read_corpus(flags.inputs, flags.options).table
         if len(table) != len(embeddings):
             raise InputError(
                 f"The input has {len(table)} messages, but the embeddings {len(embeddings)} rows."
             )
-        ids, raw, known = table["id"].to_pylist(), table["text"].to_pylist(), index_corpus(table)[1]
+        ids, raw = table.select(["id", "chat"]).to_pylist(), table["text"].to_pylist()
+        known = index_corpus(table)[1]
 
     # Equal rows count once in the fit. Rows of zeros sort first, and go past the last node.
     keyed = np.column_stack([embeddings.any(1), embeddings])
@@ -65,7 +68,7 @@ def _act(flags: Arguments) -> str:
     labels = find_archetypes(points, hierarchy, config.cluster, evidence).labels
 
     texts = None if raw is None else [clean(raw[row]) for row in first]
-    beliefs = None if index.beliefs is None else index.beliefs[first]
+    beliefs = None if index.beliefs is None else labels_of(column_beliefs(index))[: index.nodes]
     scorer = Scorer(texts, index.counts, None, beliefs, index.node_groups(), config.seed)
     own, used = scorer.space(points), index.text_of < index.nodes
     scores = to_json(scorer.partition(labels, own, config.cluster.keywords))
@@ -73,8 +76,8 @@ def _act(flags: Arguments) -> str:
     marked = None if index.beliefs is None else index.beliefs[used]
     rows = archetype_table(texts, labels, keywords, index.text_of[used], marked)
     write_csv(output / "archetypes.csv", columns_of(rows), rows)
-    assigned = ({"id": i, "archetype": a} for i, a in zip(ids, index.per_message(labels, -1), strict=True))
-    write_csv(output / "assignments.csv", ("id", "archetype"), assigned)
+    assigned = ({**i, "archetype": a} for i, a in zip(ids, index.per_message(labels, -1), strict=True))
+    write_csv(output / "assignments.csv", (*ids[0], "archetype"), assigned)
     write_json(output / "metrics.json", {"scores": scores, "cluster": config.cluster.model_dump()})
     return f"{markdown(rows)}\nResults are in {output}"
 

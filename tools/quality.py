@@ -2,7 +2,7 @@
 
 The sets are cut from public data: ArgKP's arguments_train.csv, GoEmotions' train.tsv, Ubuntu IRC lines as
 JSON Lines, and PAN 2024's en_train.jsonl. --draw picks the subsets and the noise. The defaults were chosen
-on other draws, so these are held out, though from the same sources.
+on whole ArgKP, on PAN and on other draws, so only the subsets are new, and their topics are not.
 
 Example: python tools/quality.py --argkp=arguments_train.csv --goemotions=train.tsv --chat=messages.jsonl.gz
 """
@@ -52,7 +52,7 @@ def _subset(rows: Rows, groups: int, random: np.random.Generator) -> Rows:
 
 def _noisy(text: str, chatter: list[str], random: np.random.Generator) -> str:
     """7 to 13 consecutive words, and up to five from a Reddit comment."""
-    words, length = text.split(), random.integers(7, 14)
+    words, length = text.split(), int(random.integers(7, 14))
     first = random.integers(max(1, len(words) - length + 1))
     return " ".join(
         words[first : first + length] + chatter[random.integers(len(chatter))].split()[: random.integers(6)]
@@ -104,7 +104,7 @@ def _score(name: str, rows: Rows, folder: Path, recipe: Recipe, seeds: int) -> R
             for method, each in configs.items()
             for seed in range(seeds)
         }
-        found = collections.defaultdict(list)
+        found: dict[str, list[tuple[np.ndarray, Any]]] = collections.defaultdict(list)
         inputs = load_graph(pipeline), load_vectors(workdir), files.load_node_labels(workdir)
         for outcome in sweep(list(runs), *inputs, scorer):
             found[runs[outcome.run]].append((outcome.labels, outcome.scores))

@@ -16,6 +16,7 @@ from sklearn.neural_network import MLPClassifier
 from sibe_jax import Encoder
 from sibe_jax.corpus import clean
 from sibe_jax.features import affect
+from sibe_jax.settings import SENTENCE_ENCODER
 from sibe_jax.vectors import unit_rows
 
 _DATA = flags.DEFINE_string(
@@ -53,7 +54,7 @@ def load_split(
 
 
 def main(_: list[str]) -> None:
-    encoder = Encoder.from_pretrained(affect.HEADS_ENCODER, "auto")
+    encoder = Encoder.from_pretrained(SENTENCE_ENCODER, "auto")
     train, dev, test = (load_split(Path(_DATA.value), split, encoder) for split in ("train", "dev", "test"))
     model, best = MLPClassifier((128,), learning_rate_init=2e-3, random_state=0), 0.0
     for _epoch in range(20):

@@ -30,8 +30,8 @@ class Hierarchy:
     def __init__(self, embedding: Float[np.ndarray, "points width"], pca_variance: float, seed: int) -> None:
         self.points, self._seed = reduce(embedding, pca_variance), seed
         self.linkage = ward(self.points)
-        # Each cut's score by (rule, refined, k), for sweeps that choose from one tree many times.
-        self.judged: dict[tuple[str, bool, int], float] = {}
+        # Each cut's score by rule and hash, for sweeps that choose from one tree many times.
+        self.judged: dict[tuple[str, int], float] = {}
         self._refined: dict[int, dict[int, Labels]] = {}
 
     @functools.cached_property

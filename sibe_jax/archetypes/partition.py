@@ -50,7 +50,7 @@ def find_archetypes(
 def _judge(
     cuts: dict[int, Labels], hierarchy: Hierarchy, settings: ClusterSettings, evidence: Evidence | None
 ) -> Float[np.ndarray, " cuts"]:
-    keys = {k: (settings.choose_k, settings.refine, k) for k in cuts}
+    keys = {k: (settings.choose_k, hash(labels.tobytes())) for k, labels in cuts.items()}
     if new := {keys[k]: labels for k, labels in cuts.items() if keys[k] not in hierarchy.judged}:
         if settings.choose_k == "silhouette":
             scores = hierarchy.space.silhouettes(list(new.values()))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -35,6 +36,11 @@ READING = ("text_column", "include_private_chats", "date_order", "sheet")
 _SWITCHES = ("include_private_chats", "random_weights", "tuned")
 
 
+def _at_home(value: Any) -> Any:
+    """Shells leave the tilde in --flag=~/path alone."""
+    return str(Path(value).expanduser()) if isinstance(value, str) and value.startswith("~/") else value
+
+
 class Arguments:
     """Parsed flags. One that the command doesn't have reads as None."""
 
@@ -42,11 +48,12 @@ class Arguments:
         self._values, self._changes = values, changes
 
     def __getattr__(self, name: str) -> Any:
-        return self._values[name].value if name in self._values else None
+        return _at_home(self._values[name].value) if name in self._values else None
 
     @property
     def inputs(self) -> list[str]:
-        return [self.input] if Path(self.input).exists() else [path for path in self.input.split(",") if path]
+        is_one_path = os.path.exists(self.input)  # noqa: PTH110 (Path.exists raises on a long list)
+        return [self.input] if is_one_path else [path for path in self.input.split(",") if path]
 
     @property
     def recipe(self) -> "Recipe":
@@ -123,5 +130,5 @@ class Command:
         if missing := [f"--{name}" for name in self.required if not values[name].value]:
             raise InputError(f"Missing {' and '.join(missing)}: see --help.")
         return Arguments(
-            values, {name.removeprefix("config."): str(values[name].value) for name in overrides}
+            values, {name.removeprefix("config."): _at_home(values[name].value) for name in overrides}
         )

@@ -9,11 +9,11 @@ from sibe_jax.bin._command import READING, Arguments, Command
 def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline import applying
 
-    return applying.assign(flags.workdir, flags.inputs, flags.output, flags.options)
+    return applying.assign(flags.workdir, flags.inputs, flags.output, flags.options, flags.recipe)
 
 
 COMMAND = Command(
-    __doc__, _act, ["workdir", "input", "output"], ["belief_column", "positive_label", *READING]
+    __doc__, _act, ["workdir", "input", "output"], ["config", "belief_column", "positive_label", *READING]
 )
 
 if __name__ == "__main__":

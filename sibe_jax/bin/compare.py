@@ -1,6 +1,7 @@
 """Scores the archetypes beside other clustering methods and controls.
 
 Writes the paper's Table 3, and with --narratives its Table 5, to comparison/ in the workdir.
+Like `sibe cluster`, it first brings the workdir's archetypes up to date with any settings given.
 
 Example: sibe compare --workdir=runs/first --narratives=paper
 """

@@ -92,9 +92,4 @@ def finetune(
             bar.clear()
             shown = ", ".join(f"{name} {x:.3f}" for name, x in history[-1].items() if isinstance(x, float))
             log.info("Epoch %d of %d: %s", epoch, len(epochs), shown)
-    if not np.sum(history[-1]["confusion"], axis=0).all():
-        raise InputError(
-            "The classifier collapsed: it gives every validation text one label. Add labelled messages,"
-            " or change classifier.learning_rate or classifier.epochs."
-        )
     return FineTuned(encoder, history, len(train), len(validation), trainer.tokens.truncated)

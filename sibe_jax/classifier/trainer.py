@@ -15,7 +15,7 @@ from sibe_jax.classifier.batches import plan_batches
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.encoders.layers import Seed
 from sibe_jax.encoders.model import Embeddings, Stage, apply_stage
-from sibe_jax.encoders.packing import Batch, assemble
+from sibe_jax.encoders.packing import Batch, Rows, Shape, assemble
 from sibe_jax.runtime.adam import ADAM
 
 # Marks a slot that holds no text.
@@ -54,16 +54,25 @@ class Trainer:
         self._all_words[self.word_ids] = _words(self._stages[0])
         self.encoder.stages = [_with_words(self._stages[0], self._all_words), *self._stages[1:]]
 
+    def plan(self, batches: Sequence[Int[np.ndarray, " batch"]]) -> list[tuple[Rows, Shape, int]]:
+        """For each batch of text indices: its rows, its shape and its number of slots."""
+        lengths = [self.tokens.lengths[members].tolist() for members in batches]
+        plans, slots = plan_batches(lengths, self.encoder.checkpoint.architecture), max(map(len, batches))
+        return [
+            ([members[row].tolist() for row in rows], shape, slots)
+            for members, (shape, rows) in zip(batches, plans, strict=True)
+        ]
+
+    def fill(self, rows: Rows, shape: Shape, slots: int) -> tuple[Batch, Int[np.ndarray, " slots"]]:
+        batch, texts = assemble(self.tokens, rows, shape, slots)
+        labels = np.full(slots, _NO_LABEL, np.int32)
+        labels[: len(texts)] = self._labels[texts]
+        return batch, labels
+
     def pack(
         self, batches: Sequence[Int[np.ndarray, " batch"]]
     ) -> Iterator[tuple[Batch, Int[np.ndarray, " slots"]]]:
-        lengths = [self.tokens.lengths[members].tolist() for members in batches]
-        plans, slots = plan_batches(lengths, self.encoder.checkpoint.architecture), max(map(len, batches))
-        for members, (shape, rows) in zip(batches, plans, strict=True):
-            batch, texts = assemble(self.tokens, [members[row].tolist() for row in rows], shape, slots)
-            labels = np.full(slots, _NO_LABEL, np.int32)
-            labels[: len(texts)] = self._labels[texts]
-            yield batch, labels
+        return (self.fill(*planned) for planned in self.plan(batches))
 
     def gradients(
         self, batch: Batch, labels: Int[np.ndarray, " slots"], step: int = 0

@@ -26,15 +26,14 @@ class Labelled:
 def read_labelled(path: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> Labelled:
     """Each distinct text once, with the label that most of its copies have."""
     dropped: Counter[str] = Counter()
-    texts, labels = [], []
+    texts, cells = [], []
     for file in list_files([path]):
         messages = list(read_messages(file, options, ["label"], dropped))
         coded = [message for message in messages if as_text(message.label).strip()]
         dropped["messages with no label"] += len(messages) - len(coded)
         texts += [message.text for message in coded]
-        labels += parse_labels(
-            file, [(message.place, message.label) for message in coded], options.positive_label
-        )
+        cells += [(file, message.place, message.label) for message in coded]
+    labels = parse_labels(cells, options.positive_label)
 
     distinct = distinct_texts(texts)
     readable = distinct.index >= 0

@@ -14,18 +14,18 @@ _SYNONYMS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 _NEGATIVES = {"0", "-1"}
 
 
-def parse_labels(path: Path, cells: Sequence[tuple[str, Any]], positive_label: str | None) -> list[int]:
-    """0 or 1 for each (place, value)."""
-    classes = [_class_of(value) for _, value in cells]
+def parse_labels(cells: Sequence[tuple[Path, str, Any]], positive_label: str | None) -> list[int]:
+    """0 or 1 for each (file, place, value). All files come together, since one may lack a class."""
+    classes = [_class_of(value) for _, _, value in cells]
     if "" in classes:
-        place, _ = cells[classes.index("")]
+        path, place, _ = cells[classes.index("")]
         raise InputError(f"{path}, {place}: the belief is blank; fill it in or remove the row.")
     # The rarer classes are the likelier slips; among equals, those that aren't 0 or 1.
     counts = Counter(classes)
     ranked = sorted(counts, key=lambda name: (-counts[name], name not in ("0", "1")))
-    found = " and ".join(quoted(cells[classes.index(name)][1]) for name in ranked[:2])
+    found = " and ".join(quoted(cells[classes.index(name)][2]) for name in ranked[:2])
     if len(ranked) > 2:
-        place, value = cells[classes.index(ranked[2])]
+        path, place, value = cells[classes.index(ranked[2])]
         raise InputError(
             f"{path}, {place}: {quoted(value)} is a third class, beside {found}; recode the column to two."
         )
@@ -36,7 +36,8 @@ def parse_labels(path: Path, cells: Sequence[tuple[str, Any]], positive_label: s
     if others and not is_named and not (positive == "1" and len(others) == 1 and others <= _NEGATIVES):
         problem = "which is positive is unknown" if positive_label is None else f"none is {positive_label!r}"
         raise InputError(
-            f"{path}: the classes are {found}, and {problem}; name the positive one with --positive_label."
+            f"{cells[0][0]}: the classes are {found}, and {problem};"
+            " name the positive one with --positive_label."
         )
     return [int(name == positive) for name in classes]
 

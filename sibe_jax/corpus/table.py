@@ -26,7 +26,7 @@ def read_corpus(paths: Sequence[str | Path], options: ReadOptions = DEFAULT_OPTI
         role for role, name in (("belief", options.belief_column), ("group", options.group_column)) if name
     ]
     dropped: Counter[str] = Counter()
-    tables, chats = [], []
+    tables, chats, beliefs = [], [], []
     for path in list_files(paths):
         messages = list(read_messages(path, options, required, dropped))
         columns = {
@@ -35,13 +35,17 @@ def read_corpus(paths: Sequence[str | Path], options: ReadOptions = DEFAULT_OPTI
             "text": pa.array([message.text for message in messages], pa.string()),
         }
         if options.belief_column:
-            cells = [(message.place, message.belief) for message in messages]
-            columns["belief"] = pa.array(parse_labels(path, cells, options.positive_label), pa.int8())
+            beliefs += [(path, message.place, message.belief) for message in messages]
         if options.group_column:
             columns["group"] = pa.array([message.group for message in messages], pa.string())
         tables.append(pa.table(columns))
         chats += [message.chat for message in messages]
-    return Corpus(pa.concat_tables(tables).add_column(1, "chat", _chat_names(chats)), dict(dropped))
+    table = pa.concat_tables(tables).add_column(1, "chat", _chat_names(chats))
+    if options.belief_column:
+        table = table.add_column(
+            4, "belief", pa.array(parse_labels(beliefs, options.positive_label), pa.int8())
+        )
+    return Corpus(table, dict(dropped))
 
 
 def _chat_names(chats: Sequence[Chat]) -> pa.Array:

@@ -95,8 +95,8 @@ def _fill(counts: dict[int, int], width: int, row_count: int) -> tuple[Shape, Ro
                 del lengths[place - 1]
         rows.append(row)
     # A small input shouldn't pay for a full batch.
-    while row_count >= 4 * len(rows):
-        row_count //= 4
+    while row_count >= 2 * len(rows):
+        row_count //= 2
     return ((row_count, width),), rows
 
 

@@ -2,19 +2,20 @@
 
 import concurrent.futures
 import dataclasses
-import os
 import queue
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import jax
+import joblib
 import numpy as np
 import threadpoolctl
 from jaxtyping import Float, Int
 
 from sibe_jax.archetypes.hierarchy import Hierarchy, Labels
 from sibe_jax.archetypes.partition import find_archetypes
-from sibe_jax.evaluation.scores import Scorer, Scores
+from sibe_jax.errors import InputError
+from sibe_jax.evaluation.scores import Scorer, Scores, Undefined
 from sibe_jax.gnn.problem import Problem, prepare, structure_of
 from sibe_jax.gnn.train import train
 from sibe_jax.graph.build import Graph, evidence_of
@@ -59,7 +60,7 @@ def sweep(
     On a CPU several run at once, since one alone leaves cores idle between its small operations.
     """
     devices, evidence = jax.local_devices(), evidence_of(graph, x)
-    workers = max(len(devices), min(os.cpu_count() or 1, _MOST_CPU_WORKERS))
+    workers = max(len(devices), min(joblib.cpu_count(), _MOST_CPU_WORKERS))
     assert scorer.common is not None  # Computed once, before the threads race for it.
     for similar in groups(runs, lambda run: structure_of(run.config.gnn)):
         problem = prepare(graph, x, beliefs, similar[0].config.gnn)
@@ -70,7 +71,7 @@ def sweep(
         trainings = groups(similar, lambda run: (run.config.gnn, run.config.seed, run.network))
         pool = concurrent.futures.ThreadPoolExecutor(workers)
         try:
-            with threadpoolctl.threadpool_limits(max(1, (os.cpu_count() or 1) // workers)):
+            with threadpoolctl.threadpool_limits(max(1, joblib.cpu_count() // workers)):
                 jobs = [pool.submit(_train_and_score, each, free, x, evidence, scorer) for each in trainings]
                 for job in concurrent.futures.as_completed(jobs):
                     yield from job.result()
@@ -90,6 +91,8 @@ def _train_and_score(
         problem = free.get()
         try:
             trained = train(problem, config.gnn, config.seed, show_progress=False)
+        except InputError as diverged:
+            return [Outcome(run, np.zeros(len(x), np.int64), {"k": Undefined(str(diverged))}) for run in runs]
         finally:
             free.put(problem)
         embedding, of_spaces = trained.persona, scorer.leakage(scorer.space(trained.belief), "belief_space")

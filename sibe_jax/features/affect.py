@@ -12,7 +12,7 @@ from sibe_jax.errors import InputError
 from sibe_jax.settings import EmbedSettings
 from sibe_jax.vectors import unit_rows
 
-HEADS_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+HEADS_WIDTH = 384
 HEADS_MAX_LENGTH = 256
 HEADS_FILE = Path(__file__).with_name("affect_heads.safetensors")
 POLARITIES = ("positive", "negative")
@@ -27,14 +27,14 @@ def sources(settings: EmbedSettings) -> list[tuple[str, tuple[str, ...]]]:
 
 def passes(settings: EmbedSettings) -> list[tuple[str, int, str]]:
     """For each source: the model to run, the most tokens to read, and the output that is needed."""
-    heads = HEADS_ENCODER, HEADS_MAX_LENGTH, "vectors"
+    heads = settings.heads_encoder, HEADS_MAX_LENGTH, "vectors"
     return [(name, settings.max_length, "logits") if name else heads for name, _ in sources(settings)]
 
 
 def head_probabilities(
     vectors: Float[np.ndarray, "texts 384"], heads_file: Path = HEADS_FILE
 ) -> Float[np.ndarray, "texts 6"]:
-    """The probability of each of HEAD_OUTPUTS, from HEADS_ENCODER's vectors."""
+    """The probability of each of HEAD_OUTPUTS, from SENTENCE_ENCODER's vectors."""
     heads = safetensors.numpy.load_file(heads_file)
     hidden = np.maximum(unit_rows(vectors) @ heads["hidden.weight"] + heads["hidden.bias"], 0)
     return expit(hidden @ heads["output.weight"] + heads["output.bias"])

@@ -43,6 +43,8 @@ class _State(NamedTuple):
 def train(problem: Problem, settings: GnnSettings, seed: int, show_progress: bool = True) -> Trained:
     """Seeds, loss weights, rates and the number of epochs all share one compiled program."""
     enable_compilation_cache()
+    # Placed or not, a problem then gets the same program.
+    problem = jax.device_put(problem, problem.labels.sharding)
     dtype, structure = problem.labels.dtype, structure_of(settings)
     model = jax.tree.map(lambda leaf: leaf.astype(dtype), SiBeGNN(settings, len(problem.labels), seed))
     moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(ADAM.init, model))

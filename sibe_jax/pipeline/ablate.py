@@ -37,11 +37,8 @@ def ablate(
     if unknown := set(tables) - set(TABLES):
         raise InputError(f"Unknown table {min(unknown)!r}: use {', '.join(TABLES)}.")
     with opened(workdir, Recipe()) as pipeline:
-        base = recipe.load(stored=pipeline.config.flat())
-        if recipe.name is not None:
-            # A recipe's name chooses stage 2: the labels are the workdir's.
-            kept = {name: x for name, x in pipeline.config.flat().items() if name.startswith("classifier.")}
-            base = base.override({**kept, **recipe.changes})
+        stored_config = pipeline.config.flat()
+        base = recipe.beside(recipe.load(stored=stored_config), stored_config, keep_classifier=True)
         variants = {name: TABLES[name](base) for name in tables}
         variants |= {"grid": grid_variants(base, grid)} if grid else {}
 
@@ -61,9 +58,10 @@ def ablate(
             for variant in table:
                 stored = {seed: files.load_arrays(paths[run]) for seed, run in runs_of(variant).items()}
                 scores = {seed: json.loads(str(each["scores"])) for seed, each in stored.items()}
-                rows.append(
-                    VariantScores(variant.name, scores, agreement([s["labels"] for s in stored.values()]))
-                )
+                partitions = [
+                    each["labels"] for seed, each in stored.items() if scores[seed]["k"] is not None
+                ]
+                rows.append(VariantScores(variant.name, scores, agreement(partitions)))
             texts.append(f"## {name}\n\n{write_ablation(pipeline.workdir / 'ablations' / name, rows)}")
         return "\n".join([*texts, f"Tables and plots are in {pipeline.workdir / 'ablations'}"])
 

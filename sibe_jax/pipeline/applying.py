@@ -43,10 +43,14 @@ def classify(
 
 
 def assign(
-    workdir: str | Path, inputs: Paths, output: str | Path, options: ReadOptions = DEFAULT_OPTIONS
+    workdir: str | Path,
+    inputs: Paths,
+    output: str | Path,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    recipe: Recipe | None = None,
 ) -> str:
     """A text that was in the fit gets its own results back. No message affects another's."""
-    with opened(workdir, Recipe()) as pipeline:
+    with opened(workdir, recipe or Recipe()) as pipeline:
         config, root = pipeline.config, pipeline.workdir.root
         if pipeline.classifier is None and options.belief_column is None:
             raise InputError(f"{workdir} was fitted on a belief column: give --belief_column here too.")
@@ -67,7 +71,8 @@ def assign(
         if index.beliefs is None and pipeline.classifier is not None:
             beliefs = np.load(root / files.BELIEFS)[places]
             source = pipeline.locate(pipeline.classifier), pipeline.positive_label
-            beliefs[new] = _probabilities([texts[i] for i in new], *source, config)
+            if len(new):
+                beliefs[new] = _probabilities([texts[i] for i in new], *source, config)
         else:
             beliefs = column_beliefs(index)
         partition = files.load_arrays(root / files.PARTITION)
@@ -77,7 +82,10 @@ def assign(
             labels[new_nodes] = squared_distances(persona, partition["centres"]).argmin(1)
             margin[new_nodes] = margins(persona, partition["centres"], labels[new_nodes])
         probabilities = beliefs[index.text_of] if index.beliefs is None else index.beliefs.astype(np.float32)
-        added = {"archetype": index.per_message(labels, -1), "margin": index.per_message(margin, 0)}
+        added = {
+            "archetype": index.per_message(labels, -1),
+            "margin": index.per_message(margin.astype(object), None),
+        }
         return _write(Path(output), table, probabilities, added)
 
 

@@ -48,9 +48,11 @@ def check_models(names: Sequence[str], config: Config, download: bool) -> None:
     """Accepts every model's config first, and only then downloads weights."""
     checkpoints = [find_checkpoint(name) for name in names]
     for name, wanted in affect.sources(config.embed):
-        checkpoints.append(find_checkpoint(name or affect.HEADS_ENCODER))
+        checkpoints.append(find_checkpoint(name or config.embed.heads_encoder))
         if name:
             affect.label_columns(checkpoints[-1], wanted)
+        elif checkpoints[-1].architecture.width != affect.HEADS_WIDTH:
+            raise InputError("embed.heads_encoder must be all-MiniLM-L6-v2, or a folder that holds it.")
     for checkpoint in checkpoints if download else ():
         checkpoint.weight_files()
 

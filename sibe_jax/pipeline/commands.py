@@ -9,7 +9,7 @@ from typing import Any
 from sibe_jax.corpus import ReadOptions, list_files
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
-from sibe_jax.pipeline.plan import Pipeline
+from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.report.summary import run_summary
 from sibe_jax.report.tables import markdown
 from sibe_jax.runtime.progress import log
@@ -32,15 +32,34 @@ class Recipe:
             return Config().override({**stored, **self.changes})
         return load_config(self.name or fallback, self.changes)
 
+    def beside(self, config: Config, stored: Mapping[str, Any], keep_classifier: bool) -> Config:
+        """In a workdir, a recipe's name chooses stage 2: the seed, precision and classifier stay."""
+        kept = ("seed", "precision", "classifier.") if keep_classifier else ("seed", "precision")
+        return config.override(
+            {name: x for name, x in stored.items() if name.startswith(kept)} | dict(self.changes)
+        )
+
 
 @contextlib.contextmanager
-def opened(workdir: str | Path, recipe: Recipe, must_exist: bool = True) -> Iterator[Pipeline]:
-    """A workdir's pipeline, with the settings last used in it unless `recipe` names others."""
+def opened(
+    workdir: str | Path, recipe: Recipe, starts: bool = False, trains: bool = False
+) -> Iterator[Pipeline]:
+    """A workdir's pipeline, with the settings last used in it unless `recipe` names others.
+
+    A command that `starts` may create the workdir. Only one that `trains` may change the classifier.
+    """
     folder = Workdir(Path(workdir))
     stored = folder.read("run")
-    if must_exist and stored is None:
+    if stored is None and not starts:
         raise InputError(f"{workdir} is not a workdir yet: run `sibe run` or `sibe ingest` first.")
     config = recipe.load(stored=stored and stored["config"])
+    if stored is not None and not trains:
+        trained = stored["classifier"] == FINETUNED
+        config = recipe.beside(config, stored["config"], keep_classifier=trained)
+        if trained and config.classifier != Config().override(stored["config"]).classifier:
+            raise InputError(
+                "This command doesn't train the classifier: change its settings with `sibe finetune`."
+            )
     with folder.locked():
         yield Pipeline(folder, config)
 
@@ -57,7 +76,9 @@ def run(
     if sum(source is not None for source in (labelled, classifier, options.belief_column)) != 1:
         raise InputError("Give exactly one of --labelled, --classifier and --belief_column.")
     list_files(inputs)
-    with opened(workdir, Recipe(recipe.name or "default", recipe.changes), must_exist=False) as pipeline:
+    with opened(
+        workdir, Recipe(recipe.name or "default", recipe.changes), starts=True, trains=True
+    ) as pipeline:
         pipeline.use_classifier(classifier, options.positive_label if classifier else None)
         finetune = None
         if labelled is not None:
@@ -66,9 +87,9 @@ def run(
         pipeline.ingest(inputs, options, for_fitting=True)
         pipeline.corpus()
         pipeline.check()
-        pipeline.remember()
         if finetune:
             finetune()
+        pipeline.remember()
         return run_summary(pipeline.cluster().facts, pipeline.classifier is not None, pipeline.workdir.root)
 
 
@@ -80,7 +101,7 @@ def demo(workdir: str | Path, recipe: Recipe) -> str:
 
 def ingest(inputs: Paths, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS) -> str:
     list_files(inputs)
-    with opened(workdir, recipe, must_exist=False) as pipeline:
+    with opened(workdir, recipe, starts=True) as pipeline:
         pipeline.ingest(inputs, options, for_fitting=False)
         if options.belief_column is not None:
             pipeline.use_classifier(None)
@@ -91,7 +112,7 @@ def ingest(inputs: Paths, workdir: str | Path, recipe: Recipe, options: ReadOpti
 def finetune(
     labelled: str | Path, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS
 ) -> str:
-    with opened(workdir, recipe, must_exist=False) as pipeline:
+    with opened(workdir, recipe, starts=True, trains=True) as pipeline:
         epochs = pipeline.prepare_finetune(labelled, options)().facts["epochs"]
         pipeline.remember()
         rows = [{name: score for name, score in epoch.items() if name != "confusion"} for epoch in epochs]

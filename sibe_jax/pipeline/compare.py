@@ -150,7 +150,7 @@ def _write_narratives(
     # A classifier's vectors are mostly the label, so they can't match subjects.
     model = (settings.model, settings.max_length)
     if settings.model == "classifier":
-        model = affect.HEADS_ENCODER, affect.HEADS_MAX_LENGTH
+        model = settings.heads_encoder, affect.HEADS_MAX_LENGTH
     described = encode(descriptions, *model, ["vectors"], pipeline.config.precision).vectors
     vectors: Float[np.ndarray, "sampled width"] = pipeline.load_encoded(*model, "vectors")[sample]
     shown: list[dict[str, Any]] = []

@@ -8,6 +8,7 @@ from sibe_jax.classifier.finetune import finetune
 from sibe_jax.corpus import Labelled
 from sibe_jax.encoders.encoder import Encoded, Encoder
 from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.errors import InputError
 from sibe_jax.pipeline import files
 from sibe_jax.runtime.progress import log
 from sibe_jax.settings import Config
@@ -18,6 +19,11 @@ def write_classifier(out: Path, labelled: Labelled, config: Config) -> dict[str,
     tuned = finetune(
         checkpoint, labelled.texts, labelled.labels, config.classifier, config.precision, config.seed
     )
+    if not all(map(sum, zip(*tuned.epochs[-1]["confusion"], strict=True))):
+        raise InputError(
+            "The classifier collapsed: it gives every validation text one label. Add labelled messages,"
+            " or change classifier.learning_rate or classifier.epochs."
+        )
     tuned.encoder.save_pretrained(out / "classifier")
     return {
         "settings": {**config.classifier.model_dump(), "seed": config.seed},

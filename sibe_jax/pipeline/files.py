@@ -52,7 +52,7 @@ class Index:
         result[found] = groups[first]
         return result
 
-    def per_message(self, values: np.ndarray, unreadable: float) -> np.ndarray:
+    def per_message(self, values: np.ndarray, unreadable: float | None) -> np.ndarray:
         """Spreads one value a node over the messages."""
         padded = np.concatenate([values, np.full((1, *values.shape[1:]), unreadable, values.dtype)])
         return padded[np.minimum(self.text_of, self.nodes)]

@@ -1,5 +1,6 @@
 """The stages from encoded texts to archetypes."""
 
+import importlib.metadata
 from pathlib import Path
 from typing import Any
 
@@ -135,6 +136,7 @@ def _write_archetypes(out: Path, pipeline: Pipeline) -> dict[str, Any]:
         },
         "scores": to_json(scores),
         "archetypes": rows,
+        "versions": {name: importlib.metadata.version(name) for name in ("sibe-jax", "jax", "flax")},
     }
 
 

@@ -1,7 +1,6 @@
 """Which stage needs which, and what each depends on. A stage's code is imported only if it has to run."""
 
 import dataclasses
-import importlib.metadata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -143,7 +142,7 @@ class Pipeline:
             max_length == config.embed.max_length == config.classifier.max_length
         ):
             outputs = ["logits", "vectors"]
-        texts = file_digest(self.workdir / files.TEXTS)
+        texts = (self.workdir.read("ingest") or {})["digests"][files.TEXTS]
         name = "encode-" + key_of(self._identity(model), max_length, outputs, config.precision)[:8]
         file = f"stages/{name}.npz"
 
@@ -225,11 +224,8 @@ class Pipeline:
         key = inputs, config.cluster.model_dump(), config.seed, self.classifier is None
         result = self._fitting_stage("cluster", key)
         metrics = {name: report.facts for name, report in {**reports, "gnn": trained}.items()} | result.facts
-        versions = {name: importlib.metadata.version(name) for name in ("sibe-jax", "jax", "flax")}
         self.workdir.write("metrics", {})
-        write_json(
-            self.workdir / "metrics.json", {**metrics, "config": config.model_dump(), "versions": versions}
-        )
+        write_json(self.workdir / "metrics.json", {**metrics, "config": config.model_dump()})
         return result
 
     def _stage(self, name: str, key: tuple, build: Callable[[Path], dict[str, Any]]) -> Result:

@@ -39,14 +39,14 @@ def write_ablation(stem: Path, variants: list[VariantScores]) -> str:
         means = {name: interval(variant.values(name)) for name in names}
         changes = {name: paired_difference(variant.values(name), variants[0].values(name)) for name in names}
         row = {"variant": variant.name, **{TITLES[n]: _text(means[n], n) for n in TITLES if n in means}}
-        row["Δ cDBI"] = _text(changes["cdbi"], "cdbi", "+")
-        row["Δ common cDBI"] = _text(changes["common_cdbi"], "cdbi", "+")
+        row["Δ cDBI"] = _text(changes.get("cdbi"), "cdbi", "+")
+        row["Δ common cDBI"] = _text(changes.get("common_cdbi"), "cdbi", "+")
         shown.append({**row, "ARI between seeds": variant.ari_between_seeds})
         exact.append({"variant": variant.name, "ari_between_seeds": variant.ari_between_seeds})
         for name in names:
             for column, value in ((name, means[name]), (f"{name}_change", changes[name])):
                 exact[-1] |= {column: value and value.mean, f"{column}_ci95": value and value.half_width}
-    _plot(stem.with_suffix(".png"), variants, [name for name in _PLOTTED if name in names])
+    _plot(stem.with_suffix(".png"), variants, [name for name in _PLOTTED if name in names] or names)
     note = (
         f"Means of {len(variants[0].scores)} seeds ± 95% intervals. Δ is from the first row, paired by seed."
         " (n) counts the seeds where a score was defined, if not all."

@@ -29,7 +29,8 @@ def resolve_precision(precision: str) -> np.dtype:
 def _has_bfloat16_units() -> bool:
     device = jax.local_devices()[0]
     if device.platform != "cpu":
-        return float(getattr(device, "compute_capability", "8").removeprefix("gfx")[:3]) >= 8
+        # NVIDIA's came with Ampere.
+        return not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
     cpuinfo = Path("/proc/cpuinfo")
     return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
 

@@ -97,7 +97,8 @@ class Workdir:
         if record is None or "digest" not in record or key not in (None, record["key"]):
             return None
         sizes = ((self.root / file, size) for file, size in record["files"].items())
-        whole = all(path.is_file() and path.stat().st_size == size for path, size in sizes)
+        # No stage reads a CSV file, so an edited one still counts.
+        whole = all(p.is_file() and (p.suffix == ".csv" or p.stat().st_size == size) for p, size in sizes)
         return Result(record["digest"], record["facts"]) if whole else None
 
     def check_free(self, name: str, outputs: tuple[str, ...]) -> None:
@@ -121,6 +122,14 @@ class Workdir:
         self._seen[name] = key
         return result
 
+    def _set_edits_aside(self, name: str) -> None:
+        """People add their own columns to result tables, and a rerun must not lose those."""
+        for file, digest in (self.read(name) or {}).get("digests", {}).items():
+            path = self.root / file
+            if path.suffix == ".csv" and path.is_file() and (edited := file_digest(path)) != digest:
+                kept = path.replace(path.with_suffix(f".edited-{edited[:6]}.csv"))
+                log.warning("%s was edited, so it is kept as %s", path, kept.name)
+
     def _build(self, name: str, key: str, outputs: tuple[str, ...], build: Callable[[Path], dict]) -> Result:
         scratch, started = self._records / "scratch" / name, time.perf_counter()
         shutil.rmtree(scratch, ignore_errors=True)
@@ -129,7 +138,9 @@ class Workdir:
             facts = json.loads(json.dumps(build(scratch), allow_nan=False))
             files = sorted(path for path in scratch.rglob("*") if path.is_file())
             sizes = {path.relative_to(scratch).as_posix(): path.stat().st_size for path in files}
-            digest = key_of([file_digest(path) for path in files])
+            digests = dict(zip(sizes, map(file_digest, files), strict=True))
+            digest = key_of(digests)
+            self._set_edits_aside(name)
             # A record with no digest claims the files but isn't finished, should the moves be cut short.
             self.write(name, {})
             for output in outputs:
@@ -138,7 +149,15 @@ class Workdir:
                 (scratch / output).replace(self.root / output)
             seconds = round(time.perf_counter() - started, 2)
             self.write(
-                name, {"key": key, "digest": digest, "files": sizes, "seconds": seconds, "facts": facts}
+                name,
+                {
+                    "key": key,
+                    "digest": digest,
+                    "files": sizes,
+                    "digests": digests,
+                    "seconds": seconds,
+                    "facts": facts,
+                },
             )
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -20,7 +20,10 @@ def matmul(precision: str) -> Result:
     m, k, n = np.array(work.MATMUL_SHAPE) * (1 if jax.default_backend() == "cpu" else 4)
     a, b = (jax.random.normal(jax.random.key(0), (rows, k), precision) for rows in (m, n))
     product = jax.jit(lambda a, b: contract("mk,nk->mn", a, b))
-    return measure(lambda: product(a, b).block_until_ready(), True) | {"flop": 2.0 * m * k * n}
+    return measure(lambda: product(a, b).block_until_ready(), True) | {
+        "flop": 2.0 * m * k * n,
+        "device": jax.local_devices()[0].device_kind,
+    }
 
 
 def vectors(model: str, texts: str, count: int, output: str) -> Result:
@@ -56,12 +59,12 @@ def finetune(model: str, texts: str, count: int, steps: int) -> Result:
     checkpoint, (sample, labels) = find_checkpoint(model), work.read_texts(texts, count)
     encoder = Encoder(checkpoint, load_stages(checkpoint, 2, jnp.dtype("bfloat16"), 0), "01", work.MAX_LENGTH)
     trainer, batches = Trainer(encoder, sample, labels, 2e-5, 1.0, 0), work.random_batches(len(sample))
-    lengths, packed = trainer.tokens.lengths, list(trainer.pack(batches))
+    lengths, plans = trainer.tokens.lengths, trainer.plan(batches)
     chosen = work.typical(batches, lengths.tolist(), steps)
 
     def one_pass() -> None:
         for index in chosen:
-            trainer.step(*packed[index], index, len(batches))
+            float(trainer.step(*trainer.fill(*plans[index]), index, len(batches)))
         trainer.wait()
 
     members = np.concatenate([batches[index] for index in chosen])

@@ -30,7 +30,10 @@ def _seconds(function: Callable[[], object]) -> float:
 def matmul(precision: str) -> Result:
     m, k, n = np.array(work.MATMUL_SHAPE) * (1 if encoding.DEVICE.type == "cpu" else 4)
     a, b = (torch.randn(rows, k, dtype=getattr(torch, precision), device=encoding.DEVICE) for rows in (m, n))
-    return measure(lambda: (a @ b.T)[0, 0].item(), False) | {"flop": 2.0 * m * k * n}
+    return measure(lambda: (a @ b.T)[0, 0].item(), False) | {
+        "flop": 2.0 * m * k * n,
+        "device": str(encoding.DEVICE),
+    }
 
 
 def random_weights(model: str, texts: str, folder: str) -> Result:
@@ -54,10 +57,15 @@ def encode(model: str, texts: str, count: int, precision: str, form: str) -> Res
     tokens = (200, 1200) if encoding.DEVICE.type == "cpu" else (4000, 40000)
     sizes = [size for size in _BATCH_SIZES if tokens[0] <= size * np.mean(lengths) <= tokens[1]] or [32]
     result = measure(functools.partial(run, sample, sizes[len(sizes) // 2]), form == "compiled")
-    others = [
-        _seconds(functools.partial(run, sample, size)) for size in sizes if size != sizes[len(sizes) // 2]
-    ]
-    return result | {"warm": min([result["warm"], *others])} | work.token_work(model, lengths, 1)
+    times = {
+        size: _seconds(functools.partial(run, sample, size))
+        for size in sizes
+        if size != sizes[len(sizes) // 2]
+    }
+    if times and min(times.values()) < result["warm"]:
+        again = _seconds(functools.partial(run, sample, min(times, key=times.__getitem__)))
+        result["warm"] = min(again, *times.values())
+    return result | work.token_work(model, lengths, 1)
 
 
 def _onnx(transformer: encoding.Transformer) -> Callable[[list[str], int], object]:
@@ -103,6 +111,7 @@ def finetune(model: str, texts: str, count: int, steps: int, grouped: bool, comp
     )
     chosen = [batches[index] for index in work.typical(batches, lengths, steps)]
     losses = finetuning.finetune(transformer, sample, labels, chosen * 100, bfloat16=True, fused=True)
+    next(losses)  # Tokenises, and allocates the optimiser's state.
     result = measure(lambda: list(itertools.islice(losses, len(chosen))), compiled)
     return result | work.token_work(model, np.array(lengths)[np.concatenate(chosen)], 3)
 
@@ -110,10 +119,10 @@ def finetune(model: str, texts: str, count: int, steps: int, grouped: bool, comp
 class _Stage2:
     """The reference's stage 2 on stored vectors. `form` is edges, dense or dense-bfloat16."""
 
-    def __init__(self, vectors: str, count: int, config: Config, form: str) -> None:
+    def __init__(self, arrays: tuple[np.ndarray, np.ndarray], config: Config, form: str) -> None:
         from tools.torch_reference import gnn, graph
 
-        self.config, self.arrays = config, work.read_vectors(vectors, count)
+        self.config, self.arrays = config, arrays
         x, labels = (torch.as_tensor(array, device=encoding.DEVICE) for array in self.arrays)
         self.build = functools.partial(graph.build_graph, x, labels, config.graph, config.gnn.weighted)
         self.graph, self.dense, half = self.build(), form != "edges", form.endswith("bfloat16")
@@ -137,7 +146,7 @@ class _Stage2:
 
 
 def stage(name: str, vectors: str, count: int, recipe: str, form: str = "edges", epochs: int = 20) -> Result:
-    peer = _Stage2(vectors, count, load_config(recipe), form)
+    peer = _Stage2(work.read_vectors(vectors, count), load_config(recipe), form)
     if name == "epoch":
         flop = (
             {"flop": epochs * work.threshold_epoch_flop(len(peer.arrays[1]))} if peer.graph.symmetric else {}
@@ -147,17 +156,22 @@ def stage(name: str, vectors: str, count: int, recipe: str, form: str = "edges",
     return measure(run, False) | {"units": len(peer.arrays[1])}
 
 
-def ablate(texts: str, vectors: str, count: int, recipe: str, form: str, epochs: int, seeds: int) -> Result:
+def ablate(workdir: str, recipe: str, form: str, epochs: int, seeds: int) -> Result:
     """A loop over Tables A3 and A2, worked out from the time of each of its parts: it would take hours.
 
     The loop is given every saving that is easy to write: one graph, one compilation, and Table A2 on the
-    full model's embeddings.
+    full model's embeddings with one clustering for each PCA setting.
     """
     from sibe_jax.archetypes.keywords import tokenize
+    from sibe_jax.pipeline import files
     from tools.torch_reference import scoring
 
     config = load_config(recipe)
-    peer, tokens = _Stage2(vectors, count, config, form), tokenize(work.read_texts(texts, count)[0])
+    root = Path(workdir)
+    peer = _Stage2(
+        (files.load_arrays(root / files.EMBEDDED)["vectors"], files.load_node_labels(root)), config, form
+    )
+    tokens = tokenize(files.load_texts(root)[: len(peer.arrays[1])])
     training = measure(lambda: peer.train(epochs), peer.dense)
     (belief, persona), (x, beliefs), labels = peer.embedded, peer.arrays, peer.cluster()
     probing = _seconds(lambda: [scoring.leakage(z, beliefs, "") for z in (belief, persona)])
@@ -167,8 +181,10 @@ def ablate(texts: str, vectors: str, count: int, recipe: str, form: str, epochs:
     table_a2 = config.override(
         {"cluster.pca_variance": 0.6, "cluster.k_max": 20, "cluster.merge_threshold": 0.8}
     )
-    own, other = (_seconds(functools.partial(peer.cluster, each)) + judging for each in (config, table_a2))
+    own, other = (_seconds(functools.partial(peer.cluster, each)) for each in (config, table_a2))
     # Six loss variants and the untrained network for each seed, and the inputs alone once.
-    warm = 6 * seeds * config.gnn.epochs * training["warm"] / epochs + (7 * seeds + 1) * (own + probing)
-    warm += 18 * seeds * other
+    warm = 6 * seeds * config.gnn.epochs * training["warm"] / epochs + (7 * seeds + 1) * (
+        own + judging + probing
+    )
+    warm += seeds * (3 * other + 18 * judging)
     return {"cold": warm + training["cold"] - training["warm"], "compile": training["compile"]}

@@ -33,7 +33,7 @@ class Runner:
     def has(self, arguments: Sequence[str], name: str) -> bool:
         return self._path(arguments, name).exists()
 
-    def command(self, arguments: Sequence[str], name: str, keep: bool = True) -> dict[str, Any]:
+    def command(self, arguments: Sequence[str], name: str) -> dict[str, Any]:
         """Runs `python -m`, unless its result is stored already. A failure is reported, and not stored."""
         path = self._path(arguments, name)
         if path.exists():
@@ -43,6 +43,7 @@ class Runner:
             environment = os.environ | {
                 "TORCHINDUCTOR_CACHE_DIR": scratch,
                 "JAX_COMPILATION_CACHE_DIR": scratch,
+                "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
             }
             started = time.perf_counter()
             with subprocess.Popen(
@@ -66,7 +67,6 @@ class Runner:
                 return {"failed": (errors.read().strip().splitlines() or [f"status {status}"])[-1][:200]}
         if arguments[0].endswith("worker"):
             result |= json.loads(output.splitlines()[-1])
-        if keep:
-            write_json(path, result)
-        log.info("  %s", {name: round(value, 2) for name, value in result.items()})
+        write_json(path, result)
+        log.info("  %s", result)
         return result

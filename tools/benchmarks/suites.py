@@ -25,8 +25,8 @@ class Setting:
     runner: Runner
     model: str
     small_model: str
-    # Shuffled distinct texts with labels, as JSON Lines, and their mean number of words, by input name.
-    texts: dict[str, tuple[str, float]]
+    # By input name: a JSON Lines file of shuffled texts and labels, their mean words, and their number.
+    texts: dict[str, tuple[str, float, int]]
     nodes: int
     # Multiplies the amount of work.
     scale: float
@@ -54,25 +54,32 @@ class Setting:
             )
         return str(path)
 
-    def fresh_workdir(self, name: str) -> str:
-        shutil.rmtree(folder := self.runner.folder / "workdirs" / name, ignore_errors=True)
-        return f"--workdir={folder}"
+    def workdir(self, *key: str) -> Path:
+        return self.runner.folder / "workdirs" / key_of(key)
 
     @property
     def models(self) -> list[str]:
         if self.random_weights:
-            return [f"--config.{name}.model={self.small_model}" for name in ("classifier", "embed")]
+            return [
+                f"--config.{name}={self.small_model}"
+                for name in ("classifier.model", "embed.model", "embed.heads_encoder")
+            ]
         return []
 
 
 def encode(s: Setting) -> Iterator[Case]:
-    for name, (texts, words) in s.texts.items():
+    for name, (texts, words, available) in s.texts.items():
         for precision, size, forms in (
             ("float32", 5000, ("eager", "onnx")),
             ("bfloat16", 10000, ("eager", "compiled")),
             ("bfloat16", 400, ("eager",)),
         ):
-            job = {"model": s.model, "texts": texts, "count": s.count(size / words), "precision": precision}
+            job = {
+                "model": s.model,
+                "texts": texts,
+                "count": min(s.count(size / words), available),
+                "precision": precision,
+            }
             titles = {
                 "eager": "PyTorch, sorted",
                 "compiled": "PyTorch, sorted, compiled",
@@ -84,11 +91,11 @@ def encode(s: Setting) -> Iterator[Case]:
 
 
 def finetune(s: Setting) -> Iterator[Case]:
-    for name, (texts, words) in s.texts.items():
+    for name, (texts, words, available) in s.texts.items():
         job = {
             "model": s.model,
             "texts": texts,
-            "count": s.count(2000, 48),
+            "count": min(s.count(2000, 48), available),
             "steps": s.count(min(max(300 / words, 6), 20)),
         }
         results = {OURS: s.runner.job("ours.finetune", **job)}
@@ -140,16 +147,18 @@ def stages(s: Setting) -> Iterator[Case]:
 
 def run(s: Setting) -> Iterator[Case]:
     """Only the input with the longest texts: an unlabelled one has nothing to learn."""
-    name, (texts, _) = max(s.texts.items(), key=lambda item: item[1][1])
-    count = s.count(1000, 100)
+    name, (texts, _, available) = max(s.texts.items(), key=lambda item: item[1][1])
+    count = min(s.count(1000, 100), available)
     rows = s.first_rows(texts, count)
     flags = ["--config=small", f"--input={rows}", f"--labelled={rows}", *s.models]
-    ours = ["sibe_jax.bin.run", *flags, s.fresh_workdir("ours")]
+    ours = ["sibe_jax.bin.run", *flags, f"--workdir={s.workdir(*flags)}"]
+    if not s.runner.has(ours, "run"):
+        shutil.rmtree(s.workdir(*flags), ignore_errors=True)
     results = {OURS: s.runner.command(ours, "run")}
     cached = s.runner.command(ours, "cached")
     for title, tuned in (("the reference", []), ("the reference, tuned", ["--tuned"])):
         results[title] = s.runner.command(
-            ["tools.torch_reference", *flags, *tuned, s.fresh_workdir("torch")], "reference"
+            ["tools.torch_reference", *flags, *tuned, f"--workdir={s.workdir()}"], "reference"
         )
     yield Case(f"sibe run --config=small, {count:,} of {name}", "", "", results)
     yield Case("the same, all cached", "", "", {OURS: cached})
@@ -159,18 +168,15 @@ def run(s: Setting) -> Iterator[Case]:
 def ablate(s: Setting) -> Iterator[Case]:
     rows, seeds = s.first_rows(s.shortest, s.nodes), 5
     for recipe in ("default", "paper"):
-        workdir = s.fresh_workdir(f"{recipe}-{key_of(rows)}")
-        setup = [
-            f"--input={rows}",
-            "--belief_column=label",
-            f"--config={recipe}",
-            f"--config.embed.model={s.small_model}",
-        ]
-        sweep = ["sibe_jax.bin.ablate", workdir, f"--seeds={seeds}"]
-        if not s.runner.has(sweep, "ablate"):
-            s.runner.command(["sibe_jax.bin.run", workdir, *setup], "setup", keep=False)
-        results = {OURS: s.runner.command(sweep, "ablate")}
-        job = {"texts": rows, "vectors": s.vectors(), "count": s.nodes, "recipe": recipe, "seeds": seeds}
+        setup = [f"--input={rows}", "--belief_column=label", f"--config={recipe}", *s.models]
+        setup.append(f"--config.embed.model={s.small_model}")
+        workdir = s.workdir(*setup)
+        ready = s.runner.command(["sibe_jax.bin.run", f"--workdir={workdir}", *setup], "setup")
+        # Runs stored by an interrupted sweep would flatter this one.
+        shutil.rmtree(workdir / "stages" / "sweep", ignore_errors=True)
+        sweep = ["sibe_jax.bin.ablate", f"--workdir={workdir}", f"--seeds={seeds}"]
+        results = {OURS: ready if "failed" in ready else s.runner.command(sweep, "ablate")}
+        job = {"workdir": str(workdir), "recipe": recipe, "seeds": seeds}
         for title, form in _forms(recipe).items():
             results[f"loop over {title} (worked out)"] = s.runner.job("peers.ablate", **job, **form)
         yield Case(f"sibe ablate, {recipe}, {s.nodes:,} texts", "", "", results)

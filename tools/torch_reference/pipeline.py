@@ -18,7 +18,7 @@ from torch import Tensor
 from sibe_jax.archetypes.keywords import tokenize
 from sibe_jax.corpus import Labelled, ReadOptions, distinct_texts, read_corpus, read_labelled
 from sibe_jax.errors import InputError
-from sibe_jax.features.affect import HEADS_ENCODER, HEADS_MAX_LENGTH
+from sibe_jax.features.affect import HEADS_MAX_LENGTH
 from sibe_jax.settings import Config
 from tools.torch_reference import clustering, encoding, features, finetuning, gnn, scoring
 from tools.torch_reference.graph import build_graph
@@ -100,7 +100,7 @@ def _embed(
 ) -> tuple[Float[Tensor, "texts joined"], Float[Tensor, " texts"]]:
     """The enriched vectors and the probabilities of belief. No model reads the texts twice."""
     s, dtype = config.embed, torch.bfloat16 if tuned else torch.float32
-    classifying, affect = (classifier, config.classifier.max_length), (HEADS_ENCODER, HEADS_MAX_LENGTH)
+    classifying, affect = (classifier, config.classifier.max_length), (s.heads_encoder, HEADS_MAX_LENGTH)
     embedding = (classifier if s.model == "classifier" else s.model, s.max_length)
     outputs = {
         (name, length): encoding.encode(
