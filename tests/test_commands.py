@@ -35,7 +35,7 @@ def read(path):
 
 
 def column(rows, name):
-    return np.array([float(row[name] or "nan") for row in rows])
+    return np.array([np.nan if row[name] == "" else float(row[name]) for row in rows])
 
 
 def messages(workdir):

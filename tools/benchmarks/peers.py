@@ -111,8 +111,10 @@ def finetune(model: str, texts: str, count: int, steps: int, grouped: bool, comp
     )
     chosen = [batches[index] for index in work.typical(batches, lengths, steps)]
     losses = finetuning.finetune(transformer, sample, labels, chosen * 100, bfloat16=True, fused=True)
-    next(losses)  # Tokenises, and allocates the optimiser's state.
+    # The first step also tokenises, and allocates the optimiser's state.
+    first_step = _seconds(lambda: next(losses))
     result = measure(lambda: list(itertools.islice(losses, len(chosen))), compiled)
+    result["compile"] += first_step * compiled
     return result | work.token_work(model, np.array(lengths)[np.concatenate(chosen)], 3)
 
 

@@ -99,14 +99,15 @@ def finetune(s: Setting) -> Iterator[Case]:
             "steps": s.count(min(max(300 / words, 6), 20)),
         }
         results = {OURS: s.runner.job("ours.finetune", **job)}
-        for title, grouped, compiled in (
-            ("same batches", False, False),
-            ("grouped", True, False),
-            ("grouped, compiled", True, True),
-        ):
-            results[f"PyTorch, {title}"] = s.runner.job(
-                "peers.finetune", **job, grouped=grouped, compiled=compiled
-            )
+        forms = {
+            "same batches": {"grouped": False, "compiled": False, "default_allocator": True},
+            "grouped": {"grouped": True, "compiled": False},
+            "grouped, compiled": {"grouped": True, "compiled": True},
+        }
+        results |= {
+            f"PyTorch, {title}": s.runner.job("peers.finetune", **job, **form)
+            for title, form in forms.items()
+        }
         yield Case(f"fine-tune, bfloat16, {job['steps']} steps on {name}", "tokens", "bfloat16", results)
 
 
@@ -148,7 +149,7 @@ def stages(s: Setting) -> Iterator[Case]:
 def run(s: Setting) -> Iterator[Case]:
     """Only the input with the longest texts: an unlabelled one has nothing to learn."""
     name, (texts, _, available) = max(s.texts.items(), key=lambda item: item[1][1])
-    count = min(s.count(1000, 100), available)
+    count = min(s.count(600, 100), available)
     rows = s.first_rows(texts, count)
     flags = ["--config=small", f"--input={rows}", f"--labelled={rows}", *s.models]
     ours = ["sibe_jax.bin.run", *flags, f"--workdir={s.workdir(*flags)}"]

@@ -38,8 +38,9 @@ def _accelerator_bytes() -> int:
 
 
 def main(job: dict[str, Any]) -> None:
-    # The peers get the allocator setting too: it speeds PyTorch up as well.
-    keep_freed_memory()
+    # The peers get the allocator setting too, except where padded batches would fragment the heap.
+    if not job.pop("default_allocator", False):
+        keep_freed_memory()
     module, _, function = job.pop("function").partition(".")
     result = getattr(importlib.import_module(f"tools.benchmarks.{module}"), function)(**job)
     print(json.dumps({**result, "accelerator_bytes": _accelerator_bytes()}))
