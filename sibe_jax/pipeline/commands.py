@@ -27,10 +27,10 @@ class Recipe:
     name: str | None = None
     changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def load(self, fallback: str = "default", stored: Mapping[str, Any] | None = None) -> Config:
+    def load(self, stored: Mapping[str, Any] | None = None) -> Config:
         if self.name is None and stored is not None:
             return Config().override({**stored, **self.changes})
-        return load_config(self.name or fallback, self.changes)
+        return load_config(self.name or "default", self.changes)
 
     def beside(self, config: Config, stored: Mapping[str, Any], keep_classifier: bool) -> Config:
         """In a workdir, a recipe's name chooses stage 2: the seed, precision and classifier stay."""
