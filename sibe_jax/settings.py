@@ -11,7 +11,7 @@ from pydantic import Field
 
 from sibe_jax.errors import InputError
 
-RECIPES = ("default", "paper", "small")
+RECIPES = ("default", "paper", "small", "multilingual")
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 Precision = Literal["auto", "bfloat16", "float32"]
 
@@ -97,6 +97,26 @@ class ClusterSettings(_Settings, frozen=True):
     keywords: int = Field(default=10, ge=2)
 
 
+class ReportSettings(_Settings, frozen=True):
+    text: bool = True
+    # For each archetype, on each side of the belief divide.
+    examples: int = Field(default=3, ge=0, le=50)
+    # A LIWC-style .dic file; empty for the shipped lexicon.
+    lexicon: str = ""
+
+
+class DeviceSettings(_Settings, frozen=True):
+    """How the work is laid out. None of these changes what a stage computes, so none reruns one."""
+
+    shard_weights: bool = False
+    rematerialise: bool = False
+    # Parts that each training batch is taken in.
+    accumulate: int = Field(default=1, ge=1)
+    checkpoint_seconds: float = Field(default=120, ge=0)
+    # 0 is the memory that the machine has.
+    memory_gib: float = Field(default=0, ge=0)
+
+
 class Config(_Settings, frozen=True):
     seed: int = Field(default=0, ge=0, lt=2**32)
     # Of the transformers' matmuls. Stage 2 is float32 unless `gnn.tile_precision` says otherwise.
@@ -106,6 +126,8 @@ class Config(_Settings, frozen=True):
     graph: GraphSettings = GraphSettings()
     gnn: GnnSettings = GnnSettings()
     cluster: ClusterSettings = ClusterSettings()
+    report: ReportSettings = ReportSettings()
+    devices: DeviceSettings = DeviceSettings()
 
     def flat(self) -> dict[str, Any]:
         """Each setting by its dotted name."""

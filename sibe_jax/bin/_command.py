@@ -30,10 +30,15 @@ HELP = {
     "include_private_chats": "Also read the private chats of a Telegram account export.",
     "date_order": "dmy or mdy, for dates such as 01/02/2024.",
     "sheet": "The sheet to read, in a workbook that has several.",
-    "config": "default, paper, small or FILE.py. Change any setting with --config.NAME=VALUE.",
+    "since": "Keep messages from this date on, such as 2021-03-01.",
+    "until": "Keep messages up to this date, inclusive.",
+    "chats": "Keep only these chats, separated by commas.",
+    "no_text": "Leave all message text out of the report.",
+    "lexicon": "A LIWC-style .dic file for the archetypes' word profiles.",
+    "config": "default, paper, small, multilingual or FILE.py. Change any setting with --config.NAME=VALUE.",
 }
-READING = ("text_column", "include_private_chats", "date_order", "sheet")
-_SWITCHES = ("include_private_chats", "random_weights", "tuned")
+READING = ("text_column", "include_private_chats", "date_order", "sheet", "since", "until", "chats")
+_SWITCHES = ("include_private_chats", "no_text", "random_weights", "tuned")
 
 
 def _at_home(value: Any) -> Any:
@@ -59,7 +64,12 @@ class Arguments:
     def recipe(self) -> "Recipe":
         from sibe_jax.pipeline.commands import Recipe
 
-        return Recipe(self.config, self._changes)
+        changes: dict[str, Any] = dict(self._changes)
+        if "no_text" in self._values and self._values["no_text"].present:
+            changes["report.text"] = not self.no_text
+        if self.lexicon is not None:
+            changes["report.lexicon"] = self.lexicon
+        return Recipe(self.config, changes)
 
     @property
     def options(self) -> "ReadOptions":

@@ -23,6 +23,9 @@ OUTPUTS = {
     "graph": (GRAPH,),
     "train": (MODEL, EMBEDDINGS, "losses.csv"),
     "cluster": (PARTITION, "messages.parquet", "persona.npy", "belief.npy", "archetypes.csv"),
+    "prevalence": ("prevalence.csv",),
+    "profiles": ("profiles.csv",),
+    "report": ("report.html", "figures", "tables"),
 }
 
 

@@ -1,0 +1,57 @@
+"""The one mesh, and the one table of how arrays lie on it."""
+
+import functools
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Tree = TypeVar("Tree")
+AXIS = "devices"
+
+SHARDINGS = {
+    "replicated": PartitionSpec(),
+    # Packed batches: each device has its own rows of tokens.
+    "batches": PartitionSpec(AXIS),
+    # Weights and their optimiser state, with `devices.shard_weights`.
+    "weights": PartitionSpec(AXIS),
+    # The graph's tiles, and the queries of a neighbour search.
+    "tiles": PartitionSpec(AXIS),
+    # Whatever has a row for each node.
+    "nodes": PartitionSpec(AXIS),
+}
+
+
+@functools.cache
+def mesh() -> Mesh:
+    """Every device of every host, on one axis."""
+    return Mesh(np.array(jax.devices()), (AXIS,))
+
+
+def sharding(kind: str) -> NamedSharding:
+    return NamedSharding(mesh(), SHARDINGS[kind])
+
+
+def place(tree: Tree, kind: str) -> Tree:
+    """Puts arrays that every host has in full on the mesh. Each host sends only its own share."""
+
+    def one(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array) or jax.process_count() == 1:
+            return jax.device_put(leaf, sharding(kind))
+        leaf = np.asarray(leaf)
+        return jax.make_array_from_callback(leaf.shape, sharding(kind), leaf.__getitem__)
+
+    return jax.tree.map(one, tree)
+
+
+def fetch(tree: Tree) -> Tree:
+    """Whole arrays on every host. All hosts must call it."""
+
+    def one(leaf: Any) -> np.ndarray:
+        if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
+            leaf = multihost_utils.process_allgather(leaf, tiled=True)
+        return np.asarray(leaf)
+
+    return jax.tree.map(one, tree)
