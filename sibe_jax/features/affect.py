@@ -22,6 +22,8 @@ HEAD_OUTPUTS = POLARITIES + EMOTIONS
 
 def sources(settings: EmbedSettings) -> list[tuple[str, tuple[str, ...]]]:
     """The model for the polarities and the one for the emotions. An empty name is the shipped heads."""
+    if not settings.feature_weight:
+        return []
     return [(settings.sentiment_model, POLARITIES), (settings.emotion_model, EMOTIONS)]
 
 

@@ -15,9 +15,16 @@ FEATURES = ("modality", "agency", "sentiment", *affect.EMOTIONS)
 Encode = Callable[[str, int, str], Float[np.ndarray, "texts outputs"]]
 
 
+def feature_names(settings: EmbedSettings) -> tuple[str, ...]:
+    """None at a weight of 0, which spares a corpus that isn't English the English models' passes."""
+    return FEATURES if settings.feature_weight else ()
+
+
 def discourse_features(
     texts: Sequence[str], settings: EmbedSettings, encode: Encode
-) -> Float[np.ndarray, "texts 7"]:
+) -> Float[np.ndarray, "texts features"]:
+    if not feature_names(settings):
+        return np.zeros((len(texts), 0), np.float32)
     parts = []
     for (name, wanted), request in zip(affect.sources(settings), affect.passes(settings), strict=True):
         outputs = encode(*request)[: len(texts)]

@@ -8,7 +8,9 @@ from sibe_jax.vectors import unit_rows
 
 
 def join(
-    vectors: Float[np.ndarray, "texts width"], features: Float[np.ndarray, "texts 7"], settings: EmbedSettings
+    vectors: Float[np.ndarray, "texts width"],
+    features: Float[np.ndarray, "texts features"],
+    settings: EmbedSettings,
 ) -> Float[np.ndarray, "texts joined"]:
     vectors = unit_rows(vectors) if settings.unit_length else vectors
     return np.hstack([vectors, settings.feature_weight * features], dtype=np.float32)
