@@ -27,9 +27,16 @@ def reduce(points: Float[np.ndarray, "points width"], variance: float) -> Float[
 
 
 class Hierarchy:
-    def __init__(self, embedding: Float[np.ndarray, "points width"], pca_variance: float, seed: int) -> None:
+    def __init__(
+        self,
+        embedding: Float[np.ndarray, "points width"],
+        pca_variance: float,
+        seed: int,
+        linkage: Float[np.ndarray, "merges 4"] | None = None,
+    ) -> None:
+        """`linkage` is the tree that an earlier Hierarchy made from the same embedding and variance."""
         self.points, self._seed = reduce(embedding, pca_variance), seed
-        self.linkage = ward(self.points)
+        self.linkage = ward(self.points) if linkage is None else linkage
         # Each cut's score by rule and hash, for sweeps that choose from one tree many times.
         self.judged: dict[tuple[str, int], float] = {}
         self._refined: dict[int, dict[int, Labels]] = {}
