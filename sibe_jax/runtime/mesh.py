@@ -8,6 +8,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from sibe_jax.runtime import hosts
+
 Tree = TypeVar("Tree")
 AXIS = "devices"
 
@@ -24,10 +26,14 @@ SHARDINGS = {
 }
 
 
-@functools.cache
 def mesh() -> Mesh:
-    """Every device of every host, on one axis."""
-    return Mesh(np.array(jax.devices()), (AXIS,))
+    """Every device of every host, on one axis. Inside `hosts.alone()`, this host's devices."""
+    return _mesh(hosts.count() > 1)
+
+
+@functools.cache
+def _mesh(all_hosts: bool) -> Mesh:
+    return Mesh(np.array(jax.devices() if all_hosts else jax.local_devices()), (AXIS,))
 
 
 def sharding(kind: str) -> NamedSharding:
@@ -36,12 +42,15 @@ def sharding(kind: str) -> NamedSharding:
 
 def place(tree: Tree, kind: str) -> Tree:
     """Puts arrays that every host has in full on the mesh. Each host sends only its own share."""
+    target = sharding(kind)
+    if jax.process_count() == 1:
+        return jax.device_put(tree, target)
 
     def one(leaf: Any) -> jax.Array:
-        if isinstance(leaf, jax.Array) or jax.process_count() == 1:
-            return jax.device_put(leaf, sharding(kind))
+        if isinstance(leaf, jax.Array) and leaf.sharding.device_set == target.device_set:
+            return jax.device_put(leaf, target)
         leaf = np.asarray(leaf)
-        return jax.make_array_from_callback(leaf.shape, sharding(kind), leaf.__getitem__)
+        return jax.make_array_from_callback(leaf.shape, target, leaf.__getitem__)
 
     return jax.tree.map(one, tree)
 

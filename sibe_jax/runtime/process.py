@@ -1,8 +1,11 @@
-"""Process-wide settings that make repeated work fast."""
+"""Process-wide settings that make repeated work fast, and the profiler."""
 
+import contextlib
 import ctypes
 import functools
 import platform
+from collections.abc import Iterator
+from pathlib import Path
 
 import platformdirs
 
@@ -27,3 +30,21 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         for parameter, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
             libc.mallopt(parameter, value)
+
+
+@contextlib.contextmanager
+def profiled(folder: str | None) -> Iterator[None]:
+    """Writes a trace of JAX's work to `folder`, if there is one. No profiling server is started."""
+    if folder is None:
+        yield
+        return
+    import jax
+
+    options = jax.profiler.ProfileOptions()
+    # A record of every Python call would slow the run and bury the devices' work.
+    options.python_tracer_level = 0
+    if "://" not in folder:
+        # The trace is written last, which is too late to learn that it can't be.
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    with jax.profiler.trace(folder, profiler_options=options):
+        yield
