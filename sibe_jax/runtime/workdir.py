@@ -2,20 +2,30 @@
 
 import contextlib
 import dataclasses
-import hashlib
-import json
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import filelock
 
 from sibe_jax.errors import InputError
+from sibe_jax.runtime import hosts, mirror
+from sibe_jax.runtime.disk import FORMAT_VERSION as FORMAT_VERSION
+from sibe_jax.runtime.disk import file_digest as file_digest
+from sibe_jax.runtime.disk import flush, needing_room, read_record, seal, write_record
+from sibe_jax.runtime.disk import key_of as key_of
+from sibe_jax.runtime.disk import replacing as replacing
+from sibe_jax.runtime.disk import write_json as write_json
+from sibe_jax.runtime.lease import in_use
+from sibe_jax.runtime.memory import peak_memory
+from sibe_jax.runtime.outputs import Checker, move_in
 from sibe_jax.runtime.progress import log
+from sibe_jax.runtime.writer import on_writer
 
-FORMAT_VERSION = 1
+Build = Callable[[Path], dict]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,141 +35,183 @@ class Result:
     facts: dict[str, Any]
 
 
-def key_of(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes `path`'s place only once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial.{path.name}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_json(path: Path, value: Any) -> None:
-    with replacing(path) as partial:
-        partial.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
-
-
 class Workdir:
+    """Every host makes the same calls, and gets the writer's answers. Only the writer locks and writes."""
+
     def __init__(self, root: Path) -> None:
         self.root, self._records = root, root / "stages"
+        self._scratch, self._partial = self._records / "scratch", self._records / "partial"
         # Refuses to run a stage, for commands that only read the results.
         self.frozen = False
+        self._checker = Checker(root)
         self._seen: dict[str, str] = {}
+        # The records of the finished stages that have been asked for.
+        self._used: dict[str, dict[str, Any]] = {}
+
+    @classmethod
+    def at(cls, location: str | Path) -> Self:
+        """A folder, or an address such as gs://bucket/run, whose files are in `root` while it is locked."""
+        return cls(mirror.Mirror.of(str(location)).root if "://" in str(location) else Path(location))
 
     def __truediv__(self, name: str) -> Path:
         return self.root / name
 
+    def address(self, name: str = "") -> str:
+        """Where the user finds the workdir, or a file of it."""
+        return mirror.address(self.root / name)
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        self._records.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self._records / "lock", timeout=0)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"Another run is using {self.root}: wait for it, or use another workdir."
-            ) from None
-        try:
+        bucket = mirror.holding(self.root)
+        with contextlib.ExitStack() as stack:
+            with needing_room(self.root):
+                if hosts.is_writer() or bucket is not None:
+                    self._records.mkdir(parents=True, exist_ok=True)
+                    try:
+                        stack.enter_context(filelock.FileLock(self._records / "lock", timeout=0))
+                    except filelock.Timeout:
+                        raise in_use(self.address()) from None
+                if bucket is not None:
+                    # Another machine may have moved on since this one was killed.
+                    shutil.rmtree(self._scratch, ignore_errors=True)
+                    stack.enter_context(bucket.opened())
+                on_writer(self._recover)
             yield
-        finally:
-            lock.release()
 
     def read(self, name: str) -> dict[str, Any] | None:
-        path = self._records / f"{name}.json"
-        if not path.exists():
-            return None
-        try:
-            record = json.loads(path.read_text(encoding="utf-8"))
-        except ValueError:
-            raise InputError(f"{path} is damaged: delete it, and the files of that stage.") from None
-        if record.get("format") != FORMAT_VERSION:
-            raise InputError(f"{path} is in format {record.get('format')}: upgrade sibe-jax to open it.")
-        return record
+        remedy = "delete it, and the files of that stage"
+        return on_writer(lambda: read_record(self._records / f"{name}.json", remedy))
 
     def write(self, name: str, record: dict[str, Any]) -> None:
-        write_json(self._records / f"{name}.json", {"format": FORMAT_VERSION, **record})
+        if hosts.is_writer():
+            write_record(self._records / f"{name}.json", record)
 
     def finished(self, name: str, key: str | None = None) -> Result | None:
         """The stage's result, if all its files are still whole and it was made with `key` (or any)."""
-        record = self.read(name)
-        if record is None or "digest" not in record or key not in (None, record["key"]):
+
+        def whole_record() -> dict[str, Any] | None:
+            record = self.read(name)
+            if record is None or "digest" not in record or key not in (None, record["key"]):
+                return None
+            if spoiled := self._checker.spoiled(record["digests"]):
+                log.warning("%s is missing or damaged, so its stage must run again", mirror.address(spoiled))
+            return None if spoiled else record
+
+        if (record := on_writer(whole_record)) is None:
             return None
-        sizes = ((self.root / file, size) for file, size in record["files"].items())
-        # No stage reads a CSV file, so an edited one still counts.
-        whole = all(p.is_file() and (p.suffix == ".csv" or p.stat().st_size == size) for p, size in sizes)
-        return Result(record["digest"], record["facts"]) if whole else None
+        self._used[name] = record
+        return Result(record["digest"], record["facts"])
+
+    def costs(self) -> dict[str, dict[str, Any]]:
+        """What each stage that this command has run or reused took, when it ran."""
+        return {name: {x: r.get(x) for x in ("seconds", "peak_bytes")} for name, r in self._used.items()}
 
     def check_free(self, name: str, outputs: tuple[str, ...]) -> None:
         """Refuses to replace a file that this stage didn't write."""
-        taken = [output for output in outputs if (self.root / output).exists()]
+        taken = on_writer(lambda: [output for output in outputs if (self.root / output).exists()])
         if taken and self.read(name) is None:
             raise InputError(
-                f"{self.root / taken[0]} was not written by sibe: move it, or use another workdir."
+                f"{self.address(taken[0])} was not written by sibe: move it, or use another workdir."
             )
 
-    def stage(self, name: str, key: str, outputs: tuple[str, ...], build: Callable[[Path], dict]) -> Result:
-        """`build` writes `outputs` (files or folders) in the folder that it is given, and returns facts."""
-        result = self.finished(name, key)
-        if result is None:
+    def partial(self, name: str, key: str) -> Path:
+        """Where a stage keeps its unfinished work, until it is finished or is begun with another key."""
+        folder = self._partial / name / key_of(key)
+        if hosts.is_writer():
+            for other in set(folder.parent.glob("*")) - {folder}:
+                shutil.rmtree(other)
+        return folder
+
+    def stage(
+        self, name: str, key: str, outputs: tuple[str, ...], build: Build, on_all_hosts: bool = False
+    ) -> Result:
+        """`build` writes `outputs` (files or folders) in the folder that it is given, and returns facts.
+
+        The writer runs it alone, unless `on_all_hosts`. Even then only the writer's files and facts count.
+        """
+        if (result := self.finished(name, key)) is None:
             if self.frozen:
-                raise InputError(f"The {name} stage in {self.root} is out of date: run `sibe cluster` first.")
+                raise InputError(
+                    f"The {name} stage in {self.address()} is out of date: run `sibe cluster` first."
+                )
             self.check_free(name, outputs)
-            result = self._build(name, key, outputs, build)
-        elif self._seen.get(name) != key and not self.frozen:
+            if hosts.is_writer():
+                with contextlib.nullcontext() if on_all_hosts else hosts.alone():
+                    self._build(name, key, outputs, build)
+            elif on_all_hosts:
+                with tempfile.TemporaryDirectory() as out:
+                    (Path(out) / "stages").mkdir()
+                    build(Path(out))
+            self._share()
+            result = self.finished(name, key)
+            assert result is not None
+        elif self._seen.get(name) != key and not self.frozen and hosts.is_writer():
             log.info("%s: reused", name)
+            shutil.rmtree(self._partial / name / key_of(key), ignore_errors=True)
         self._seen[name] = key
         return result
 
-    def _set_edits_aside(self, name: str) -> None:
-        """People add their own columns to result tables, and a rerun must not lose those."""
-        for file, digest in (self.read(name) or {}).get("digests", {}).items():
-            path = self.root / file
-            if path.suffix == ".csv" and path.is_file() and (edited := file_digest(path)) != digest:
-                kept = path.replace(path.with_suffix(f".edited-{edited[:6]}.csv"))
-                log.warning("%s was edited, so it is kept as %s", path, kept.name)
+    def _share(self) -> None:
+        """Afterwards every host can read what the writer has written."""
+        hosts.barrier("a stage's end")
+        if not hosts.is_writer() and (bucket := mirror.holding(self.root)):
+            bucket.pull()
 
-    def _build(self, name: str, key: str, outputs: tuple[str, ...], build: Callable[[Path], dict]) -> Result:
-        scratch, started = self._records / "scratch" / name, time.perf_counter()
+    def _build(self, name: str, key: str, outputs: tuple[str, ...], build: Build) -> None:
+        scratch, journal = self._scratch / name, self._scratch / f"{name}.json"
+        started = time.perf_counter()
+        journal.unlink(missing_ok=True)
         shutil.rmtree(scratch, ignore_errors=True)
-        (scratch / "stages").mkdir(parents=True)
         try:
-            facts = json.loads(json.dumps(build(scratch), allow_nan=False))
-            files = sorted(path for path in scratch.rglob("*") if path.is_file())
-            sizes = {path.relative_to(scratch).as_posix(): path.stat().st_size for path in files}
-            digests = dict(zip(sizes, map(file_digest, files), strict=True))
-            digest = key_of(digests)
-            self._set_edits_aside(name)
-            # A record with no digest claims the files but isn't finished, should the moves be cut short.
-            self.write(name, {})
-            for output in outputs:
-                if (self.root / output).is_dir():
-                    (self.root / output).rename(scratch / "replaced")
-                (scratch / output).replace(self.root / output)
-            seconds = round(time.perf_counter() - started, 2)
-            self.write(
-                name,
-                {
-                    "key": key,
-                    "digest": digest,
-                    "files": sizes,
-                    "digests": digests,
-                    "seconds": seconds,
-                    "facts": facts,
-                },
+            with needing_room(self.root), self._blaming_damage(), peak_memory() as peak:
+                (scratch / "stages").mkdir(parents=True)
+                facts = build(scratch)
+                for output in outputs:
+                    (scratch / output).stat()
+                digests = seal(scratch)
+            cost = {"seconds": round(time.perf_counter() - started, 2), "peak_bytes": peak.bytes}
+            # From here on the stage is safe: if this run is killed, the next one puts the files in place.
+            write_record(
+                journal, {"key": key, "digest": key_of(digests), "digests": digests, **cost, "facts": facts}
             )
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-        log.info("%s: done in %.1f s", name, seconds)
-        return Result(digest, facts)
+            if not journal.exists():
+                shutil.rmtree(scratch, ignore_errors=True)
+        with hosts.alone(), needing_room(self.root):
+            self._install(journal)
+        log.info("%s: done in %.1f s, with at most %.2f GiB", name, cost["seconds"], peak.bytes / 2**30)
+
+    @contextlib.contextmanager
+    def _blaming_damage(self) -> Iterator[None]:
+        """A failing disk changes bytes but no dates, so a surprise is a reason to read every input again."""
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, InputError):
+                self._checker.forget()
+                for record in self._used.values():
+                    if spoiled := self._checker.spoiled(record["digests"]):
+                        raise InputError(
+                            f"{spoiled} is damaged: run the same command to make it again."
+                        ) from error
+            raise
+
+    def _install(self, journal: Path) -> None:
+        name, record = journal.stem, self._records / journal.name
+        digests = (read_record(journal, f"delete {self._scratch}") or {})["digests"]
+        move_in(self._scratch / name, self.root, record, self.read(name) or {}, digests, self._checker)
+        journal.replace(record)
+        flush(self._records)
+        for folder in (self._scratch / name, self._partial / name):
+            shutil.rmtree(folder, ignore_errors=True)
+        mirror.push(record)
+
+    def _recover(self) -> None:
+        """Finishes what a killed run had built, and clears what it hadn't."""
+        for journal in self._scratch.glob("[!.]*.json"):
+            self._install(journal)
+            log.info("%s: recovered", journal.stem)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        for folder in (self.root, self._records):
+            for unfinished in folder.glob(f"{mirror.UNFINISHED}*"):
+                unfinished.unlink()

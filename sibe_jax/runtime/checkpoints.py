@@ -1,0 +1,89 @@
+"""Training state, saved with orbax now and then so that a killed run goes on from it."""
+
+import shutil
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from sibe_jax.runtime import hosts, mesh
+from sibe_jax.runtime.disk import needing_room, seal
+from sibe_jax.runtime.progress import log
+from sibe_jax.runtime.saves import Saves
+
+Tree = TypeVar("Tree")
+
+
+class Checkpoints:
+    """Every host makes the same calls. The writer stores whole arrays, so any devices can resume."""
+
+    def __init__(self, folder: Path, every_seconds: float) -> None:
+        self._folder, self._saves = folder.absolute(), Saves(folder, every_seconds)
+        self._step: int | None = None
+
+    def restore(self, template: Tree) -> tuple[int, Tree] | None:
+        """The last state saved. Its arrays have the shapes of the template's, and lie where those do."""
+        if (latest := self._saves.latest()) is None:
+            return None
+        step, (leaves, structure) = latest[0]["step"], jax.tree.flatten(template)
+        if latest[0]["arrays"] != _described(leaves):
+            raise self._saves.unusable("was saved by another version, or with other `devices` settings")
+        arrays = _checkpointer().restore(self._folder / f"step-{step}")
+        # The writer deletes this checkpoint when it saves the next.
+        hosts.barrier("a checkpoint's reading")
+        log.info("Resuming from the checkpoint after step %d", step)
+        self._step = step
+        return step, structure.unflatten(_like(x, arrays.pop(str(i), x)) for i, x in enumerate(leaves))
+
+    def save(self, step: int, tree: Any) -> None:
+        """Does nothing unless a checkpoint is due. A state with NaN or infinity never replaces a good one."""
+        if step == self._step or not self._saves.due():
+            return
+        leaves = mesh.fetch(jax.tree.leaves(tree))
+        self._step = step
+        if not hosts.is_writer():
+            return
+        if not all(np.isfinite(leaf).all() for leaf in leaves):
+            log.warning("The state after step %d is not finite, so it isn't saved", step)
+            return
+        target = self._folder / f"step-{step}"
+        with needing_room(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            try:
+                # orbax refuses empty arrays.
+                _checkpointer().save(target, {str(i): x for i, x in enumerate(leaves) if x.size}, force=True)
+                digests = {f"{target.name}/{name}": digest for name, digest in seal(target).items()}
+            except BaseException:
+                self._remove(f"{target.name}.*")
+                raise
+            self._saves.commit({"step": step, "arrays": _described(leaves)}, digests)
+        self._remove("step-*", but=target)
+
+    def _remove(self, pattern: str, but: Path | None = None) -> None:
+        for path in set(self._folder.glob(pattern)) - {but}:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp
+
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    # Weights hardly compress.
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _described(leaves: list[Any]) -> list[str]:
+    return [f"{np.result_type(leaf)}{np.shape(leaf)}" for leaf in leaves]
+
+
+def _like(template: Any, array: Any) -> Any:
+    sharding = getattr(template, "sharding", None)
+    if sharding is None or array is template:
+        return array
+    if isinstance(template, jax.Array) and not template.committed:
+        # A committed array would need another compiled program.
+        return jax.device_put(array)
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
