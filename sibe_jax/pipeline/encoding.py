@@ -1,30 +1,52 @@
 """The stages that run a transformer."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+from tqdm import tqdm
+
 from sibe_jax.classifier.finetune import finetune
+from sibe_jax.classifier.labels import positive_column
 from sibe_jax.corpus import Labelled
 from sibe_jax.encoders.encoder import Encoded, Encoder
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.pipeline import files
-from sibe_jax.runtime.progress import log
+from sibe_jax.runtime import hosts
+from sibe_jax.runtime.checkpoints import Checkpoints
+from sibe_jax.runtime.pieces import Arrays, Pieces
+from sibe_jax.runtime.progress import log, progress_bar
+from sibe_jax.runtime.scalars import Scalars
 from sibe_jax.settings import Config
 
+PIECE_TEXTS = 30_000
+# Layers times width squared, of the model that a CPU takes whole pieces of: all-MiniLM-L6-v2.
+_SMALL_MODEL = 6 * 384**2
 
-def write_classifier(out: Path, labelled: Labelled, config: Config) -> dict[str, Any]:
-    checkpoint = find_checkpoint(config.classifier.model)
+
+def write_classifier(
+    out: Path, labelled: Labelled, config: Config, partial: Path | None = None, tensorboard: Path | None = None
+) -> dict[str, Any]:
     tuned = finetune(
-        checkpoint, labelled.texts, labelled.labels, config.classifier, config.precision, config.seed
+        find_checkpoint(config.classifier.model),
+        labelled.texts,
+        labelled.labels,
+        config.classifier,
+        config.precision,
+        config.seed,
     )
-    if not all(map(sum, zip(*tuned.epochs[-1]["confusion"], strict=True))):
+    confusion = tuned.epochs[-1]["confusion"]
+    if not all(map(sum, zip(*confusion, strict=True))):
         raise InputError(
             "The classifier collapsed: it gives every validation text one label. Add labelled messages,"
             " or change classifier.learning_rate or classifier.epochs."
         )
-    tuned.encoder.save_pretrained(out / "classifier")
+    if hosts.is_writer():
+        tuned.encoder.save_pretrained(out / "classifier")
+        validation = json.dumps({"format": 1, "confusion": confusion})
+        (out / "classifier" / "sibe_validation.json").write_text(validation + "\n", encoding="utf-8")
     return {
         "settings": {**config.classifier.model_dump(), "seed": config.seed},
         "training_texts": tuned.training_texts,
@@ -36,20 +58,75 @@ def write_classifier(out: Path, labelled: Labelled, config: Config) -> dict[str,
     }
 
 
-def encode(
-    texts: Sequence[str], model: str, max_length: int, outputs: Sequence[str], precision: str
-) -> Encoded:
+def load_encoder(model: str, max_length: int, head: bool, config: Config) -> Encoder:
     max_length = find_checkpoint(model).clip_length(max_length)
-    encoder = Encoder.from_pretrained(model, precision, max_length, head="logits" in outputs)
-    encoded = encoder.run(texts, "vectors" in outputs, "logits" in outputs)
-    if encoded.truncated:
-        log.info("%d texts were cut at %d tokens for %s", encoded.truncated, max_length, model)
+    return Encoder.from_pretrained(model, config.precision, max_length, head)
+
+
+def run_encoder(
+    encoder: Encoder,
+    texts: Sequence[str],
+    outputs: Sequence[str],
+    config: Config,
+    positive_label: str | None = None,
+    bar: tqdm | None = None,
+) -> Encoded:
+    """`outputs` are "vectors", "logits" or both."""
+    whole, logits = config.long_texts == "whole", "logits" in outputs
+    column = positive_column(encoder.checkpoint, positive_label) if whole and logits else None
+    return encoder.run(texts, "vectors" in outputs, logits)
+
+
+def encode(
+    texts: Sequence[str],
+    model: str,
+    max_length: int,
+    outputs: Sequence[str],
+    config: Config,
+    positive_label: str | None = None,
+) -> Encoded:
+    config = Config(precision=config) if isinstance(config, str) else config
+    encoder = load_encoder(model, max_length, "logits" in outputs, config)
+    encoded = run_encoder(encoder, texts, outputs, config, positive_label)
+    _log_cut(encoded.truncated, encoder)
     return encoded
 
 
 def write_encoded(
-    path: Path, texts: Sequence[str], model: str, max_length: int, outputs: Sequence[str], precision: str
+    path: Path,
+    texts: Sequence[str],
+    model: str,
+    max_length: int,
+    outputs: Sequence[str],
+    config: Config,
+    partial: Path | None = None,
+    positive_label: str | None = None,
 ) -> dict[str, Any]:
-    encoded = encode(texts, model, max_length, outputs, precision)
-    files.save_arrays(path, {output: getattr(encoded, output) for output in outputs})
-    return {"truncated": encoded.truncated}
+    config = Config(precision=config) if isinstance(config, str) else config
+    encoder = load_encoder(model, max_length, "logits" in outputs, config)
+    pieces = Pieces(partial or path.parents[2] / 'pieces', config.devices.checkpoint_seconds if partial else 1e9, len(texts), _piece_size(encoder))
+    if pieces.done:
+        log.info("Resuming from the checkpoint after text %d of %d", pieces.done, len(texts))
+    with progress_bar("Encoding", len(texts), "text", done=pieces.done) as bar:
+
+        def compute(rows: slice) -> tuple[Arrays, int]:
+            encoded = run_encoder(encoder, texts[rows], outputs, config, positive_label, bar)
+            return {output: getattr(encoded, output) for output in outputs}, encoded.truncated
+
+        truncated = pieces.write(path, compute)
+    _log_cut(truncated, encoder)
+    return {"truncated": truncated}
+
+
+def _piece_size(encoder: Encoder) -> int:
+    """A kill loses the piece in hand, so a CPU takes a large model's texts in smaller ones."""
+    if jax.default_backend() != "cpu":
+        return PIECE_TEXTS
+    architecture = encoder.checkpoint.architecture
+    slowness = architecture.depth * architecture.width**2 // _SMALL_MODEL
+    return PIECE_TEXTS // max(1, slowness)
+
+
+def _log_cut(count: int, encoder: Encoder) -> None:
+    if count:
+        log.info("%d texts were cut at %d tokens for %s", count, encoder.max_length, encoder.checkpoint.name)

@@ -22,6 +22,14 @@ class Checkpoints:
         self._folder, self._saves = folder.absolute(), Saves(folder, every_seconds)
         self._step: int | None = None
 
+    def found(self) -> bool:
+        """For a caller whose template is costly to make."""
+        return self._saves.found()
+
+    def due(self) -> bool:
+        """For a caller whose state is costly to gather."""
+        return self._saves.due()
+
     def restore(self, template: Tree) -> tuple[int, Tree] | None:
         """The last state saved. Its arrays have the shapes of the template's, and lie where those do."""
         if (latest := self._saves.latest()) is None:
@@ -38,7 +46,7 @@ class Checkpoints:
 
     def save(self, step: int, tree: Any) -> None:
         """Does nothing unless a checkpoint is due. A state with NaN or infinity never replaces a good one."""
-        if step == self._step or not self._saves.due():
+        if step == self._step or not self.due():
             return
         leaves = mesh.fetch(jax.tree.leaves(tree))
         self._step = step

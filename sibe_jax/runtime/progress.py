@@ -5,18 +5,21 @@ import sys
 
 from tqdm import tqdm
 
+from sibe_jax.runtime import hosts
+
 log = logging.getLogger("sibe_jax")
 
 
-def progress_bar(description: str, total: int, unit: str, show: bool = True) -> tqdm:
+def progress_bar(description: str, total: int, unit: str, show: bool = True, done: int = 0) -> tqdm:
     """A bar with time left. It appears only for slow work, and writes sparingly to a log file."""
     interval = 0.5 if sys.stderr.isatty() else 20
     return tqdm(
         desc=description,
         total=total,
+        initial=done,
         unit=unit,
         unit_scale=total > 9999,
         delay=1.5,
         mininterval=interval,
-        disable=not show,
+        disable=not (show and hosts.is_writer()),
     )

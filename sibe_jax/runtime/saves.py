@@ -22,6 +22,9 @@ class Saves:
         """The same on every host. The time that a save takes doesn't count towards the next."""
         return hosts.from_writer(time.monotonic() - self._saved_at >= self._every_seconds)
 
+    def found(self) -> bool:
+        return on_writer(self._record.exists)
+
     def commit(self, progress: dict[str, Any], digests: dict[str, str]) -> None:
         """For the writer, once the files are on the disk."""
         content = {"progress": progress, "digests": digests}
