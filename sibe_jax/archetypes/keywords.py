@@ -8,19 +8,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import regex
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from sibe_jax.archetypes.stop_words import STOP_WORDS
+from sibe_jax.archetypes import stop_words
+from sibe_jax.privacy import MASKS, mask
 
 _UNSPACED_LETTER = r"[\p{L}&&[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
 _CHARACTER = regex.compile(r"\P{M}\p{M}*")
 _WORD = regex.compile(
-    rf"""@user | (?:[a-z]{{0,6}}n['’]t)\b
+    rf"""{"|".join(map(regex.escape, MASKS))} | (?:[a-z]{{0,6}}n['’]t)\b
        | (?P<unspaced> (?:{_UNSPACED_LETTER}\p{{M}}*)+ )
        | (?P<spaced> (?:[[\p{{L}}\p{{N}}]--{_UNSPACED_LETTER}][\p{{M}}\u200c\u200d]*)+ )""",
     regex.VERBOSE | regex.V1,
 )
+# Pairs of characters that are grammar: Chinese particles, and Japanese endings.
+_GRAMMAR = regex.compile(r"[的了吗呢吧啊]|^\p{Hiragana}+$")
+_STOP_WORDS_TO_TELL_A_LANGUAGE = 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Tokens:
 
 
 def tokenize(texts: Sequence[str]) -> Tokens:
-    """Case-folded words of cleaned texts; scripts written without spaces give character bigrams."""
+    """Case-folded words of cleaned texts, less contact details. Scripts without spaces give bigrams."""
     first_seen: dict[str, int] = {}
 
     @functools.cache  # Most chunks recur, so the slow Unicode pattern reads few of them.
@@ -44,18 +48,50 @@ def tokenize(texts: Sequence[str]) -> Tokens:
 
     flat, ends = array("i"), [0]
     for text in texts:
-        flat.extend(itertools.chain.from_iterable(map(chunk_ids, text.casefold().split())))
+        flat.extend(itertools.chain.from_iterable(map(chunk_ids, mask(text).casefold().split())))
         ends.append(len(flat))
 
-    vocabulary = sorted(first_seen)
-    ids = np.argsort([first_seen[word] for word in vocabulary]).astype(np.int32)[np.asarray(flat)]
-    offsets = np.array(ends)
+    ids, offsets = np.asarray(flat), np.array(ends)
+    foreign = _foreign_stop_words(first_seen, _presence(ids, offsets, len(first_seen)))
+    vocabulary = sorted(word for word, i in first_seen.items() if not foreign[i] and _is_content(word))
+    places = np.full(len(first_seen), -1, np.int32)
+    places[[first_seen[word] for word in vocabulary]] = np.arange(len(vocabulary))
+    kept = np.flatnonzero(places[ids] >= 0)
+    ids, offsets = places[ids[kept]], np.searchsorted(kept, offsets)
+    weights = np.array([_weight(word) for word in vocabulary])
+    return Tokens(vocabulary, ids, offsets, _presence(ids, offsets, len(vocabulary)), weights)
+
+
+def _presence(
+    ids: Int[np.ndarray, "tokens"], offsets: Int[np.ndarray, "texts_plus_one"], words: int
+) -> sparse.csr_array:
     presence = sparse.csr_array(
-        (np.ones(len(ids), np.int32), ids, offsets), shape=(len(texts), len(vocabulary)), copy=True
+        (np.ones(len(ids), np.int32), ids, offsets), shape=(len(offsets) - 1, words), copy=True
     )
     presence.sum_duplicates()
     presence.data[:] = 1
-    return Tokens(vocabulary, ids, offsets, presence, np.array([_weight(word) for word in vocabulary]))
+    return presence
+
+
+def _foreign_stop_words(places: dict[str, int], presence: sparse.csr_array) -> Bool[np.ndarray, "words"]:
+    """The words that occur mostly in texts of a language that lists them.
+
+    All the lists at once would cost English "war" and "die", which are German stop words. A text is in the
+    language whose list it matches best.
+    """
+    lists = [stop_words.ENGLISH, *stop_words.other_languages()]
+    candidates = sorted(places.keys() & frozenset().union(*lists))
+    columns = np.array([places[word] for word in candidates], np.int64)
+    listed = np.array([[word in each for word in candidates] for each in lists], np.int32).T
+    presence = presence[:, columns]
+    matches = presence @ listed
+    best = matches.max(1, keepdims=True)
+    languages = (matches == best) & (best >= _STOP_WORDS_TO_TELL_A_LANGUAGE)
+    languages[languages[:, 0], 1:] = False  # English wins a tie.
+    in_favour, told = ((presence.T @ languages) * listed).max(1), presence.T @ languages.any(1)
+    foreign = np.zeros(len(places), bool)
+    foreign[columns] = 2 * in_favour > told
+    return foreign
 
 
 def top_keywords(tokens: Tokens, labels: Int[np.ndarray, "texts"], count: int = 10) -> list[list[str]]:
@@ -98,12 +134,13 @@ def _words(chunk: str) -> Iterator[str]:
     for match in _WORD.finditer(chunk):
         if run := match["unspaced"]:
             yield from map("".join, itertools.pairwise(_CHARACTER.findall(run)))
-        elif (word := match["spaced"]) and _is_content(word):
+        elif word := match["spaced"]:
             yield word
 
 
 def _is_content(word: str) -> bool:
-    return len(word) > 1 and word not in STOP_WORDS and any(map(str.isalpha, word))
+    is_word = len(word) > 1 and any(map(str.isalpha, word))
+    return is_word and word not in stop_words.ENGLISH and not _GRAMMAR.search(word)
 
 
 def _weight(word: str) -> float:

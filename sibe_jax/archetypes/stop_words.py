@@ -1,9 +1,19 @@
-"""English words that never make a keyword: scikit-learn's list, and model-written additions for chat."""
+"""Words that never make a keyword.
 
+English has scikit-learn's list, with model-written additions for chat. Other languages have those of the
+`stop-words` package (BSD licence).
+"""
+
+import functools
+
+import stop_words
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-# scikit-learn lists these, but they can be what a conversation is about.
-_SUBJECTS = "bill cry fire interest mill system"
+# The lists hold these, but they can be what a conversation is about.
+_SUBJECTS = """
+    bill cry fire interest mill system empleo estado estados fuerza poder trabajo valor verdad
+    état force governo lavoro stato trabalho verdade жизнь мира
+"""
 _ADDITIONS = """
     actually ago anybody came come comes coming did does doing going gets getting goes gone got having just
     know let lets like look looks lot make makes making maybe need probably quite really right said say
@@ -14,4 +24,11 @@ _ADDITIONS = """
     whats wo wont wouldnt youre com html http https www
 """
 
-STOP_WORDS: frozenset[str] = ENGLISH_STOP_WORDS.difference(_SUBJECTS.split()).union(_ADDITIONS.split())
+ENGLISH: frozenset[str] = ENGLISH_STOP_WORDS.difference(_SUBJECTS.split()).union(_ADDITIONS.split())
+
+
+@functools.cache
+def other_languages() -> list[frozenset[str]]:
+    names = sorted(set(stop_words.AVAILABLE_LANGUAGES) - {"english"})
+    lists = (map(str.casefold, stop_words.get_stop_words(name)) for name in names)
+    return [frozenset(words).difference(_SUBJECTS.split()) for words in lists]
