@@ -13,11 +13,15 @@ from sibe_jax.errors import InputError
 
 RECIPES = ("default", "paper", "small", "multilingual")
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+# On a CPU, and on an accelerator.
+_EXACT_UP_TO = {"threshold": (30_000, 600_000), "neighbours": (100_000, 3_000_000)}
 Precision = Literal["auto", "bfloat16", "float32"]
 
 
 class _Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    pass
+    def key(self) -> dict[str, Any]:
+        """For a stage's cache key. A setting that a later release adds then reruns nothing."""
+        return self.model_dump(exclude_defaults=True)
 
 
 class ClassifierSettings(_Settings, frozen=True):
@@ -54,6 +58,17 @@ class GraphSettings(_Settings, frozen=True):
     neighbours: int = Field(default=20, ge=1, le=200)
     # A neighbour's weight falls by a factor of e for each such drop in cosine.
     temperature: float = Field(default=0.09, gt=0)
+    # Past this many texts the graph is sampled or its search approximate. 0 suits the hardware.
+    exact_up_to: int = Field(default=0, ge=0)
+    # In a sampled threshold graph, each text meets about this many of each label.
+    partners: int = Field(default=1024, ge=32)
+    # The least share of the true neighbours that an approximate search must find.
+    recall: float = Field(default=0.95, gt=0, le=1)
+    # Of those samples. It is not the run's seed, so that a sweep's seeds share one graph.
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+    def is_exact(self, nodes: int, accelerated: bool) -> bool:
+        return nodes <= (self.exact_up_to or _EXACT_UP_TO[self.kind][accelerated])
 
 
 class GnnSettings(_Settings, frozen=True):
@@ -121,6 +136,8 @@ class Config(_Settings, frozen=True):
     seed: int = Field(default=0, ge=0, lt=2**32)
     # Of the transformers' matmuls. Stage 2 is float32 unless `gnn.tile_precision` says otherwise.
     precision: Precision = "auto"
+    # A text past `max_length` is cut there, or read whole in windows.
+    long_texts: Literal["cut", "whole"] = "cut"
     classifier: ClassifierSettings = ClassifierSettings()
     embed: EmbedSettings = EmbedSettings()
     graph: GraphSettings = GraphSettings()

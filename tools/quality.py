@@ -22,8 +22,9 @@ from sibe_jax.evaluation.baselines import bertopic, plain_ward
 from sibe_jax.evaluation.intervals import agreement
 from sibe_jax.evaluation.sweep import Run, sweep
 from sibe_jax.pipeline import commands, files
+from sibe_jax.pipeline.clustering import load_scorer
 from sibe_jax.pipeline.commands import Recipe
-from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph, load_scorer, load_vectors, node_texts
+from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph
 from sibe_jax.report.tables import write_csv, write_tables
 
 Rows = list[dict[str, Any]]
@@ -105,11 +106,11 @@ def _score(name: str, rows: Rows, folder: Path, recipe: Recipe, seeds: int) -> R
             for seed in range(seeds)
         }
         found: dict[str, list[tuple[np.ndarray, Any]]] = collections.defaultdict(list)
-        inputs = load_graph(pipeline), load_vectors(workdir), files.load_node_labels(workdir)
+        inputs = load_graph(pipeline), files.load_vectors(workdir), files.load_node_labels(workdir)
         for outcome in sweep(list(runs), *inputs, scorer):
             found[runs[outcome.run]].append((outcome.labels, outcome.scores))
     k, own = round(np.mean([scores["k"] for _, scores in found["default"]])), scorer.space(encoded)
-    for each in (plain_ward(encoded, config), *bertopic(encoded, node_texts(workdir), k, config)):
+    for each in (plain_ward(encoded, config), *bertopic(encoded, files.load_node_texts(workdir), k, config)):
         if each.labels is not None:
             scores = scorer.partition(each.labels, own, config.cluster.keywords)
             if each.own_keywords:

@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from sibe_jax.archetypes.hierarchy import Hierarchy, Labels
 from sibe_jax.archetypes.space import silhouette
@@ -98,10 +98,16 @@ def merge_similar(embedding: Float[np.ndarray, "points width"], labels: Labels, 
 
 
 def margins(
-    embedding: Float[np.ndarray, "points width"], centres: Float[np.ndarray, "k width"], labels: Labels
+    embedding: Float[np.ndarray, "points width"],
+    centres: Float[np.ndarray, "clusters width"],
+    labels: Labels,
+    archetype_of: Int[np.ndarray, " clusters"] | None = None,
 ) -> Float[np.ndarray, " points"]:
-    """From 1 at an archetype's centre to 0 on its border; negative where another centre is nearer."""
-    distances, rows = np.sqrt(squared_distances(embedding, centres)), np.arange(len(labels))
-    own = distances[rows, labels]
-    distances[rows, labels] = np.inf
-    return 2 / (1 + own / np.maximum(distances.min(1), 1e-12)) - 1
+    """From 1 at an archetype's centre to 0 on its border; negative where another centre is nearer.
+
+    An archetype that a user merged keeps the centres of all its clusters.
+    """
+    distances = np.sqrt(squared_distances(embedding, centres))
+    is_own = labels[:, None] == (np.arange(len(centres)) if archetype_of is None else archetype_of)
+    own, other = (distances.min(1, initial=np.inf, where=side) for side in (is_own, ~is_own))
+    return 2 / (1 + own / np.maximum(other, 1e-12)) - 1

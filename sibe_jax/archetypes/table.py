@@ -6,6 +6,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+_KEYWORDS_IN_NAME = 3
+
+
+def _name(archetype: int, keywords: list[str]) -> str:
+    return ", ".join(keywords[:_KEYWORDS_IN_NAME]) or f"archetype {archetype}"
+
 
 def archetype_table(
     texts: Sequence[str] | None,
@@ -13,14 +19,16 @@ def archetype_table(
     keywords: list[list[str]],
     message_texts: Int[np.ndarray, " messages"],
     message_beliefs: Int[np.ndarray, " messages"] | None,
+    names: Sequence[str | None] | None = None,
 ) -> list[dict[str, Any]]:
     """One row an archetype. `message_texts` is each readable message's index into `texts`."""
     lengths = np.array([(len(text), len(text.split())) for text in texts or ()])
-    rows = []
+    rows, of_message = [], labels[message_texts]
     for archetype, its_keywords in enumerate(keywords):
-        members, chosen = np.flatnonzero(labels == archetype), labels[message_texts] == archetype
+        members, chosen = np.flatnonzero(labels == archetype), of_message == archetype
         row = {
             "archetype": archetype,
+            "name": (names and names[archetype]) or _name(archetype, its_keywords),
             "keywords": ", ".join(its_keywords),
             "messages": int(chosen.sum()),
             "share": round(float(chosen.mean()), 4),

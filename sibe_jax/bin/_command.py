@@ -33,12 +33,19 @@ HELP = {
     "since": "Keep messages from this date on, such as 2021-03-01.",
     "until": "Keep messages up to this date, inclusive.",
     "chats": "Keep only these chats, separated by commas.",
+    "k": "Cut at this many archetypes, instead of choosing how many.",
     "no_text": "Leave all message text out of the report.",
     "lexicon": "A LIWC-style .dic file for the archetypes' word profiles.",
+    "coordinator": "For a run on several hosts: the first host's ADDRESS:PORT.",
+    "hosts": "The number of hosts.",
+    "host_id": "This host's number, from 0.",
+    "cluster": "slurm, tpu or gke: take the three flags above from that environment.",
+    "profile": "A folder for a trace of JAX's work.",
     "config": "default, paper, small, multilingual or FILE.py. Change any setting with --config.NAME=VALUE.",
 }
 READING = ("text_column", "include_private_chats", "date_order", "sheet", "since", "until", "chats")
-_SWITCHES = ("include_private_chats", "no_text", "random_weights", "tuned")
+HOSTS = ("coordinator", "hosts", "host_id", "cluster", "profile")
+_SWITCHES = ("include_private_chats", "no_text", "undo", "random_weights", "tuned")
 
 
 def _at_home(value: Any) -> Any:
@@ -69,6 +76,9 @@ class Arguments:
             changes["report.text"] = not self.no_text
         if self.lexicon is not None:
             changes["report.lexicon"] = self.lexicon
+        if self.k is not None:
+            changes |= dict.fromkeys(("cluster.k_min", "cluster.k_max"), self.number("k", 0, least=2))
+            changes.setdefault("cluster.merge_threshold", 1)
         return Recipe(self.config, changes)
 
     @property
@@ -84,6 +94,12 @@ class Arguments:
             raise InputError(f"--{name} must be a whole number of at least {least}, not {text!r}.")
         return default if text is None else int(text)
 
+    def numbers(self, name: str) -> list[int]:
+        words = getattr(self, name).replace(",", " ").split()
+        if not all(word.isdecimal() for word in words):
+            raise InputError(f"--{name} must be whole numbers separated by commas, such as 3,5.")
+        return [int(word) for word in words]
+
 
 @dataclasses.dataclass(frozen=True)
 class Command:
@@ -96,7 +112,7 @@ class Command:
     own_help: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def main(self, argv: Sequence[str] | None = None) -> None:
-        from sibe_jax.runtime.process import keep_freed_memory
+        from sibe_jax.runtime import hosts, process, stopping
 
         argv = sys.argv[1:] if argv is None else argv
         if {"--help", "-h", "--helpfull"} & set(argv):
@@ -104,14 +120,20 @@ class Command:
             return
         logger = logging.getLogger("sibe_jax")
         logger.handlers, logger.propagate = [logging.StreamHandler()], False
-        logger.setLevel(logging.INFO)
-        keep_freed_memory()
+        process.keep_freed_memory()
         try:
-            print(self.action(self._parse(argv)))
+            given = self._parse(argv)
+            joined = hosts.connect(given.coordinator, given.hosts, given.host_id, given.cluster)
+            with stopping.on_sigterm(), joined:
+                logger.setLevel(logging.INFO if hosts.is_writer() else logging.ERROR)
+                with process.profiled(given.profile):
+                    text = self.action(given)
+                if hosts.is_writer():
+                    print(text)
         except (InputError, OSError, flags.Error) as error:
             sys.exit(f"error: {' '.join(str(error).split())}")
         except KeyboardInterrupt:
-            sys.exit("Interrupted. Finished stages are kept: run the same command to go on.")
+            sys.exit("Interrupted. Finished stages and checkpoints are kept: run the same command to go on.")
 
     def _help(self) -> dict[str, str]:
         texts = HELP | self.own_help

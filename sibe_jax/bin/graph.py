@@ -6,7 +6,7 @@ It never reads the input again or retrains the classifier.
 Example: sibe graph --workdir=runs/first --config.graph.neighbours=30
 """
 
-from sibe_jax.bin._command import Arguments, Command
+from sibe_jax.bin._command import HOSTS, Arguments, Command
 
 
 def _act(flags: Arguments) -> str:
@@ -15,7 +15,7 @@ def _act(flags: Arguments) -> str:
     return commands.stage("graph", flags.workdir, flags.recipe, flags.classifier, flags.positive_label)
 
 
-COMMAND = Command(__doc__, _act, ["workdir"], ["config", "classifier", "positive_label"])
+COMMAND = Command(__doc__, _act, ["workdir"], ["config", "classifier", "positive_label", *HOSTS])
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -5,7 +5,7 @@ Belief comes from exactly one of --labelled, --classifier and --belief_column.
 Example: sibe run --config=small --input=result.json --labelled=coded.csv --workdir=runs/first
 """
 
-from sibe_jax.bin._command import READING, Arguments, Command
+from sibe_jax.bin._command import HOSTS, READING, Arguments, Command
 
 
 def _act(flags: Arguments) -> str:
@@ -25,10 +25,14 @@ COMMAND = Command(
         "classifier",
         "belief_column",
         "config",
+        "k",
+        "no_text",
+        "lexicon",
         "label_column",
         "positive_label",
         "group_column",
         *READING,
+        *HOSTS,
     ],
 )
 

@@ -11,6 +11,7 @@ from sibe_jax.gnn.model import Embedding, SiBeGNN
 from sibe_jax.gnn.problem import Problem, aggregate
 from sibe_jax.graph.signed import Signed
 from sibe_jax.runtime.precision import contract
+from sibe_jax.runtime.spread import map_rows
 from sibe_jax.settings import GnnSettings
 
 LOSSES = ("recon", "sign", "belief", "orth")
@@ -20,10 +21,9 @@ _GAP_ALLOWANCE = 0.02
 
 
 def embed(model: SiBeGNN, problem: Problem, settings: GnnSettings) -> Embedding:
-    if model.table is not None:
-        return model(aggregate(problem.graph, model.table[...], settings))
-    assert problem.messages is not None
-    return model(problem.messages)
+    table = model.table
+    messages = problem.messages if table is None else aggregate(problem.graph, table[...], settings)
+    return map_rows(model, messages)
 
 
 def total_loss(

@@ -12,6 +12,7 @@ from sibe_jax.graph.build import Graph
 from sibe_jax.graph.neighbours import NeighbourGraph
 from sibe_jax.graph.signed import Signed
 from sibe_jax.graph.threshold import ThresholdGraph
+from sibe_jax.runtime.mesh import place
 from sibe_jax.settings import GnnSettings
 from sibe_jax.vectors import principal_axes
 
@@ -63,7 +64,8 @@ def prepare(
     inputs = x @ input_projection(x, settings.input_size) if settings.inputs == "features" else None
     if isinstance(graph, ThresholdGraph):
         graph = dataclasses.replace(graph, bfloat16=settings.tile_precision == "bfloat16")
-    return Problem(graph, *_prepare(graph, inputs, labels.astype(x.dtype), structure_of(settings)))
+    loss_graph, *derived = _prepare(graph, place(inputs, "replicated"), structure_of(settings))
+    return Problem(graph, loss_graph, place(labels.astype(x.dtype), "replicated"), *derived)
 
 
 def structure_of(settings: GnnSettings) -> GnnSettings:
@@ -83,7 +85,7 @@ TRACED = (
 
 
 @jax.jit(static_argnames="settings")
-def _prepare(graph: Graph, inputs: Array | None, labels: Array, settings: GnnSettings) -> tuple:
+def _prepare(graph: Graph, inputs: Array | None, settings: GnnSettings) -> tuple:
     messages = None if inputs is None else aggregate(graph, inputs, settings)
     loss_graph = smoothed = balanced = mixing = None
     if isinstance(graph, NeighbourGraph):
@@ -97,7 +99,7 @@ def _prepare(graph: Graph, inputs: Array | None, labels: Array, settings: GnnSet
             mixing = 4 * same * opposite / jnp.maximum(same + opposite, 1e-12) ** 2
             # Two hops make it a property of the subject, and the power keeps only well-mixed subjects.
             mixing = loss_graph.pool(loss_graph.pool(mixing[:, None]))[:, 0] ** 4
-    return loss_graph, labels, messages, smoothed, balanced, mixing
+    return loss_graph, messages, smoothed, balanced, mixing
 
 
 def _balance(

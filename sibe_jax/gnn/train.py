@@ -15,8 +15,12 @@ from sibe_jax.gnn.losses import LOSSES, embed, total_loss
 from sibe_jax.gnn.model import SiBeGNN
 from sibe_jax.gnn.problem import TRACED, Problem, structure_of
 from sibe_jax.runtime.adam import ADAM
+from sibe_jax.runtime.checkpoints import Checkpoints
+from sibe_jax.runtime.mesh import fetch
 from sibe_jax.runtime.process import enable_compilation_cache
 from sibe_jax.runtime.progress import progress_bar
+from sibe_jax.runtime.scalars import Scalars
+from sibe_jax.runtime.spread import replicated
 from sibe_jax.settings import GnnSettings
 
 _EPOCHS_PER_CHUNK = 10
@@ -40,34 +44,54 @@ class _State(NamedTuple):
     best_loss: Float[Array | np.ndarray, ""]
 
 
-def train(problem: Problem, settings: GnnSettings, seed: int, show_progress: bool = True) -> Trained:
-    """Seeds, loss weights, rates and the number of epochs all share one compiled program."""
+def train(
+    problem: Problem,
+    settings: GnnSettings,
+    seed: int,
+    show_progress: bool = True,
+    checkpoints: Checkpoints | None = None,
+    scalars: Scalars | None = None,
+) -> Trained:
+    """Seeds, loss weights, rates and the number of epochs all share one compiled program.
+
+    It runs on the devices that the problem lies on.
+    """
     enable_compilation_cache()
-    # Placed or not, a problem then gets the same program.
-    problem = jax.device_put(problem, problem.labels.sharding)
     dtype, structure = problem.labels.dtype, structure_of(settings)
     model = jax.tree.map(lambda leaf: leaf.astype(dtype), SiBeGNN(settings, len(problem.labels), seed))
     moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(ADAM.init, model))
-    state = jax.device_put(_State(model, moments, model, np.array(np.inf, dtype)), problem.labels.sharding)
+    state = _State(model, moments, model, np.array(np.inf, dtype))
+    curves, done = np.zeros((settings.epochs, len(CURVES)), dtype), 0
+    if checkpoints and (restored := checkpoints.restore([curves, *jax.tree.leaves(state)])):
+        done, (curves, *leaves) = restored[0], map(np.array, restored[1])
+        state = jax.tree.unflatten(jax.tree.structure(state), leaves)
+    everywhere = problem.labels.sharding
+    state = jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, everywhere, x.__getitem__), state)
     knobs = {name: np.array(getattr(settings, name), dtype) for name in TRACED}
-    curves = [np.zeros((0, len(CURVES)), dtype)]
     with progress_bar("Training SiBeGNN", settings.epochs, "epoch", show_progress) as bar:
-        for first in range(0, settings.epochs, _EPOCHS_PER_CHUNK):
+        bar.update(done)
+        for first in range(done, settings.epochs, _EPOCHS_PER_CHUNK):
             epochs = np.arange(first, first + _EPOCHS_PER_CHUNK)
-            state, losses = _run_chunk(state, problem, knobs, epochs, settings.epochs, structure)
-            curves.append(np.asarray(losses)[: settings.epochs - first])
-            if not np.isfinite(curves[-1]).all():
+            state, losses = run_chunk(state, problem, knobs, epochs, settings.epochs, structure)
+            done = min(first + _EPOCHS_PER_CHUNK, settings.epochs)
+            curves[first:done] = fetch(losses)[: done - first]
+            if not np.isfinite(curves).all():
                 raise InputError("SiBeGNN's loss is not finite: lower gnn.learning_rate or the loss weights.")
-            bar.update(len(curves[-1]))
-    belief, persona = map(np.asarray, _embed(state.best, problem, structure))
-    return Trained(state.best, belief, persona, np.concatenate(curves))
+            if scalars:
+                for epoch in range(first, done):
+                    scalars.write(epoch, dict(zip(CURVES, curves[epoch].tolist(), strict=True)))
+            if checkpoints and done < settings.epochs:
+                checkpoints.save(done, [curves, *jax.tree.leaves(state)])
+            bar.update(done - first)
+    belief, persona = fetch(_embed(state.best, problem, structure))
+    return Trained(state.best, belief, persona, curves)
 
 
 _embed = jax.jit(embed, static_argnames="settings")
 
 
 @jax.jit(static_argnames="settings")
-def _run_chunk(
+def run_chunk(
     state: _State,
     problem: Problem,
     knobs: Mapping[str, Float[Array, ""]],
@@ -90,4 +114,6 @@ def _run_chunk(
             loss, parts
         )
 
-    return jax.lax.scan(step, state, epochs)
+    state, losses = jax.lax.scan(step, state, epochs)
+    # Left to itself the compiler might shard a learned table, and the next chunk would compile anew.
+    return replicated(state, like=problem.labels), losses

@@ -1,14 +1,20 @@
 """Builds the configured kind of graph and counts its edges."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.graph.neighbours import NeighbourGraph, neighbour_graph
+from sibe_jax.graph.approximate import approximate_neighbours
+from sibe_jax.graph.edge_rule import threshold_graph
+from sibe_jax.graph.neighbours import NeighbourGraph, neighbour_graph, weighed
 from sibe_jax.graph.signed import Evidence, Signed
-from sibe_jax.graph.threshold import ThresholdGraph, Tiles, threshold_graph
+from sibe_jax.graph.threshold import Layout, ThresholdGraph
+from sibe_jax.graph.tiles import Pairs, Tiles, spread_tiles
+from sibe_jax.runtime.mesh import Tree, fetch, place
+from sibe_jax.runtime.trees import leaf_name
 from sibe_jax.settings import GraphSettings
 
 Graph = ThresholdGraph | NeighbourGraph
@@ -22,26 +28,36 @@ def build_graph(
 ) -> tuple[Graph, dict[str, Any]]:
     """The graph and its statistics. Threshold edges are pairs; neighbour edges have a direction."""
     graph: Graph
-    facts: dict[str, Any] = {"kind": settings.kind, "nodes": len(x)}
+    exact = settings.is_exact(len(x), jax.default_backend() != "cpu")
     if settings.kind == "threshold":
-        graph, facts["cosine"] = threshold_graph(x, labels, settings, weighted)
+        graph, facts = threshold_graph(x, labels, settings, weighted, exact)
+    elif exact:
+        graph, facts = neighbour_graph(x, labels, settings, weighted), {"search": {"method": "exact"}}
     else:
-        graph = neighbour_graph(x, labels, settings, weighted)
-    degrees = np.stack(jax.device_get(graph).degrees)
-    ends = 2 if settings.kind == "threshold" else 1
-    facts["edges"] = dict(zip(Signed._fields, (degrees.sum(1, dtype=np.int64) // ends).tolist(), strict=True))
+        found, search = approximate_neighbours(x, labels, settings)
+        graph, facts = weighed(found, labels, settings, weighted), {"search": search}
+    degrees = np.stack(fetch(graph.degrees))
+    edges = (degrees.sum(1, dtype=np.float64) / (2 if settings.kind == "threshold" else 1)).round()
+    facts["edges"] = dict(zip(Signed._fields, map(int, edges), strict=True))
     facts["isolated_nodes"] = dict(zip(Signed._fields, (degrees == 0).sum(1).tolist(), strict=True))
     facts["isolated_nodes"]["both"] = int((degrees.sum(0) == 0).sum())
-    return graph, facts
+    return graph, {"kind": settings.kind, "nodes": len(x), **facts}
 
 
-def empty_graph(settings: GraphSettings) -> Graph:
-    """A graph's structure, with a number in place of each array."""
+def graph_from(arrays: Mapping[str, np.ndarray], settings: GraphSettings) -> Graph:
+    """A stored graph, on whatever devices there are now."""
     zero: Any = 0
     pair = Signed(zero, zero)
+
+    def filled(template: Tree) -> Tree:
+        return jax.tree.map_with_path(lambda path, _: arrays[leaf_name(path)], template)
+
     if settings.kind == "neighbours":
-        return NeighbourGraph(pair, pair)
-    return ThresholdGraph(Signed(*[Tiles(zero, zero, zero)] * 2), pair, pair, zero, zero)
+        return place(filled(NeighbourGraph(pair, pair)), "replicated")
+    tiles = Signed(*[Tiles(zero, Pairs(zero, zero, zero))] * 2)
+    graph = filled(ThresholdGraph(tiles, pair, pair, Layout(zero, zero, zero)))
+    rest = place((graph.degrees, graph.strengths, graph.layout), "replicated")
+    return ThresholdGraph(Signed(*map(spread_tiles, graph.tiles)), *rest)
 
 
 def evidence_of(graph: Graph, x: Float[np.ndarray, "nodes width"]) -> Evidence | None:

@@ -5,7 +5,6 @@ join without changing anything for another.
 """
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,10 @@ import jraph
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from sibe_jax.graph.search import nearest
+from sibe_jax.graph.search import Neighbours, nearest
 from sibe_jax.graph.signed import SIGNS, EdgeTerm, Signed
+from sibe_jax.runtime.mesh import place
+from sibe_jax.runtime.spread import map_rows, sum_rows
 from sibe_jax.settings import GraphSettings
 
 # Weights are measured from this neighbour, since the very nearest is often a near-copy.
@@ -49,7 +50,7 @@ class NeighbourGraph:
         return _mean(jnp.hstack(self.senders), jnp.hstack(self.weights), x, own)
 
     def dots(self, table: Float[Array, "nodes width"]) -> Signed[Float[Array, "nodes fan_out"]]:
-        return Signed(*((table[:, None] * table[senders]).sum(-1) for senders in self.senders))
+        return Signed(*jnp.hsplit(_dots(jnp.hstack(self.senders), table), 2))
 
     def edge_loss(
         self, term: EdgeTerm, tables: tuple[Float[Array, "nodes _"], ...]
@@ -65,6 +66,25 @@ class NeighbourGraph:
         return ((totals[0] + totals[1]) * weights).sum(), totals[0] + totals[1]
 
 
+@jax.custom_vjp
+def _dots(senders: Int[Array, "nodes fan_out"], table: Float[Array, "nodes width"]) -> Array:
+    return map_rows(lambda rows: (rows[1][:, None] * table[rows[0]]).sum(-1), (senders, table))
+
+
+def _dots_backward(kept: tuple[Array, Array], cotangent: Float[Array, "nodes fan_out"]) -> tuple[None, Array]:
+    """Adds into one table in place, where differentiating the loop would make a table for each piece."""
+    senders, table = kept
+
+    def add(total: Array, rows: tuple[Array, Array, Array]) -> Array:
+        return total.at[rows[0]].add(rows[1][..., None] * rows[2][:, None], mode="promise_in_bounds")
+
+    received = map_rows(lambda rows: (rows[1][..., None] * table[rows[0]]).sum(1), (senders, cotangent))
+    return None, received + sum_rows(add, jnp.zeros_like(table), (senders, cotangent, table))
+
+
+_dots.defvjp(lambda senders, table: (_dots(senders, table), (senders, table)), _dots_backward)
+
+
 def graphs_tuple(
     senders: Int[Array, "receivers fan_out"], weights: Float[Array, "receivers fan_out"], x: Array
 ) -> jraph.GraphsTuple:
@@ -75,14 +95,17 @@ def graphs_tuple(
 
 @jax.jit
 def _mean(senders: Array, weights: Array, x: Array, own: Array | None) -> Float[Array, "receivers width"]:
-    network = jraph.GraphNetwork(
-        update_edge_fn=lambda weight, sent, _received, _globals: weight * sent,
-        update_node_fn=lambda _nodes, _sent, received, _globals: received,
-        # A receiver's edges are adjacent, so a reshape does the work of a scatter.
-        aggregate_edges_for_nodes_fn=lambda messages, *_: messages.reshape(*senders.shape, -1).sum(1),
-    )
-    total = network(graphs_tuple(senders, weights, x)).nodes + (x if own is None else own)
-    return total / (1 + weights.sum(1, keepdims=True))
+    def some(rows: tuple[Array, Array, Array]) -> Array:
+        senders, weights, own = rows
+        network = jraph.GraphNetwork(
+            update_edge_fn=lambda weight, sent, _received, _globals: weight * sent,
+            update_node_fn=lambda _nodes, _sent, received, _globals: received,
+            # A receiver's edges are adjacent, so a reshape does the work of a scatter.
+            aggregate_edges_for_nodes_fn=lambda messages, *_: messages.reshape(*senders.shape, -1).sum(1),
+        )
+        return (network(graphs_tuple(senders, weights, x)).nodes + own) / (1 + weights.sum(1, keepdims=True))
+
+    return map_rows(some, (senders, weights, x if own is None else own))
 
 
 def neighbour_graph(
@@ -92,16 +115,26 @@ def neighbour_graph(
     weighted: bool,
     receivers: tuple[Float[np.ndarray, "receivers width"], Int[np.ndarray, " receivers"]] | None = None,
 ) -> NeighbourGraph:
-    """The graph among unit vectors `x`, or from them to new `receivers` (vectors and labels)."""
+    """The exact graph among unit vectors `x`, or from them to new `receivers` (vectors and labels)."""
     queries, query_labels = receivers or (x, labels)
-    search = functools.partial(nearest, queries, x, settings.neighbours, skip_self=receivers is None)
-    senders, cosines = map(np.stack, zip(*(search(np.flatnonzero(labels == y)) for y in (0, 1)), strict=True))
-    weights = np.isfinite(cosines).astype(x.dtype)
+    count = settings.neighbours + (receivers is None)
+    found = [nearest(queries, x, count, np.flatnonzero(labels == label)) for label in (0, 1)]
+    if receivers is None:
+        found = [each.without(np.arange(len(x))) for each in found]
+    return weighed(found, query_labels, settings, weighted)
+
+
+def weighed(
+    by_label: list[Neighbours], labels: Int[np.ndarray, " receivers"], settings: GraphSettings, weighted: bool
+) -> NeighbourGraph:
+    """The graph of each receiver's neighbours with label 0, and with label 1."""
+    senders, cosines = map(np.stack, zip(*by_label, strict=True))
+    weights = np.isfinite(cosines).astype(cosines.dtype)
     if weighted:
         # Where a label is rare, its nearest messages are about something else and must count for little.
-        ranked = np.sort(np.hstack(list(cosines)), axis=1)
+        ranked = np.sort(np.hstack(list(cosines[..., :_REFERENCE_RANK])), axis=1)
         reference = ranked[:, -min(_REFERENCE_RANK, ranked.shape[1]), None].clip(-1)
         weights *= np.exp(((cosines - reference) / settings.temperature).clip(-30, 0))
-    rows = np.arange(len(queries))
-    by_sign = (Signed(a[query_labels, rows], a[1 - query_labels, rows]) for a in (senders, weights))
-    return jax.device_put(NeighbourGraph(*by_sign))
+    rows = np.arange(len(labels))
+    by_sign = (Signed(a[labels, rows], a[1 - labels, rows]) for a in (senders, weights))
+    return place(NeighbourGraph(*by_sign), "replicated")

@@ -1,15 +1,33 @@
 """Exact nearest neighbours by cosine, a tile at a time."""
 
+import math
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from sibe_jax.runtime.mesh import fetch, mesh, place
 from sibe_jax.runtime.precision import contract
 from sibe_jax.runtime.progress import progress_bar
+from sibe_jax.runtime.spread import map_items
 
-_QUERIES, _KEYS = 512, 4096
+_KEY_STEP, _MOST_KEYS = 1024, 8192
+
+
+class Neighbours(NamedTuple):
+    """Nearest first. Where the candidates run out, the cosine is -inf."""
+
+    indices: Int[np.ndarray, "queries count"]
+    cosines: Float[np.ndarray, "queries count"]
+
+    def without(self, own: Int[np.ndarray, " queries"]) -> "Neighbours":
+        """One fewer for each query: itself if it is among them, and otherwise the farthest."""
+        is_own = (self.indices == own[:, None]) & np.isfinite(self.cosines)
+        kept = np.argsort(is_own, axis=1, kind="stable")[:, :-1]
+        return Neighbours(*(np.take_along_axis(array, kept, 1) for array in self))
 
 
 def nearest(
@@ -17,47 +35,59 @@ def nearest(
     x: Float[np.ndarray, "nodes width"],
     count: int,
     candidates: Int[np.ndarray, " candidates"],
-    skip_self: bool,
-) -> tuple[Int[np.ndarray, "queries count"], Float[np.ndarray, "queries count"]]:
-    """Each query's nearest `candidates` among rows of `x`, and their cosines (-inf where they run out).
+) -> Neighbours:
+    """Each query's nearest `candidates` among the rows of `x`. Each device takes its own queries.
 
-    Tiles have one shape whatever the corpus, so this compiles once.
+    Tiles have a few fixed shapes, so a query's answer doesn't depend on the others.
     """
-    keys = _KEYS if len(candidates) > _KEYS // 4 else _KEYS // 4
-    ids = (
-        np.pad(candidates, (0, -len(candidates) % keys), constant_values=-1)
-        .astype(np.int32)
-        .reshape(-1, keys)
-    )
-    tiles = [jax.device_put((x[tile], tile)) for tile in ids]
-    found = []
+    ids = np.pad(candidates, (0, -len(candidates) % _KEY_STEP), constant_values=-1).astype(np.int32)
+    starts = range(0, len(ids), _MOST_KEYS)
+    tiles = [place((x[tile], tile), "replicated") for tile in (ids[i : i + _MOST_KEYS] for i in starts)]
+    shape = mesh().size, 512 if jax.default_backend() == "cpu" else 8192
+    empty = place((np.zeros((*shape, count), np.int32), np.full((*shape, count), -np.inf, x.dtype)), "tiles")
+    found = Neighbours(np.empty((len(queries), count), np.int32), np.empty((len(queries), count), x.dtype))
+
+    def collect(rows: slice, best: tuple[Array, Array]) -> None:
+        for whole, part in zip(found, fetch(best), strict=True):
+            whole[rows] = part.reshape(-1, count)[: len(whole[rows])]
+        bar.update(len(found.indices[rows]))
+
+    step, running = math.prod(shape), None
     with progress_bar("Finding neighbours", len(queries), "text") as bar:
-        for first in range(0, len(queries), _QUERIES):
-            rows = np.arange(first, first + _QUERIES, dtype=np.int32)
-            block = jax.device_put(
-                (queries[rows.clip(max=len(queries) - 1)], rows if skip_self else -1 - rows)
-            )
-            best = np.zeros((_QUERIES, count), np.int32), np.full((_QUERIES, count), -np.inf, x.dtype)
+        for first in range(0, len(queries), step):
+            rows = np.arange(first, first + step).clip(max=len(queries) - 1).reshape(shape)
+            block, best = place(queries[rows], "tiles"), empty
             for tile in tiles:
-                best = _improve(*best, *block, *tile)
-            found.append(jax.device_get(best))
-            bar.update(min(_QUERIES, len(queries) - first))
-    indices, cosines = (np.concatenate(part)[: len(queries)] for part in zip(*found, strict=True))
-    return np.where(np.isfinite(cosines), indices, 0), cosines
+                best = improve(best, block, *tile)
+            if running:
+                collect(*running)
+            running = slice(first, first + step), best
+        if running:
+            collect(*running)
+    found.indices[np.isinf(found.cosines)] = 0
+    return found
 
 
 @jax.jit
-def _improve(
-    indices: Int[Array, "queries count"],
-    cosines: Float[Array, "queries count"],
-    queries: Float[Array, "queries width"],
-    query_ids: Int[Array, " queries"],
+def improve(
+    best: tuple[Int[Array, "devices queries count"], Float[Array, "devices queries count"]],
+    queries: Float[Array, "devices queries width"],
     keys: Float[Array, "keys width"],
     key_ids: Int[Array, " keys"],
-) -> tuple[Int[Array, "queries count"], Float[Array, "queries count"]]:
-    allowed = (key_ids >= 0) & (key_ids != query_ids[:, None])
-    new, places = lax.top_k(
-        jnp.where(allowed, contract("qd,kd->qk", queries, keys), -jnp.inf), cosines.shape[1]
-    )
-    best, order = lax.top_k(jnp.hstack([cosines, new]), cosines.shape[1])
-    return jnp.take_along_axis(jnp.hstack([indices, key_ids[places]]), order, axis=1), best
+) -> tuple[Int[Array, "devices queries count"], Float[Array, "devices queries count"]]:
+    """The best so far, with one more tile of keys taken into account."""
+    count = best[0].shape[-1]
+    # Ranking is far slower than taking maxima, and the best `count` lie in the best `count` groups.
+    size = 1 << int(math.log2(max(len(keys) / count, 1)) / 2)
+    groups = len(keys) // size
+
+    def one(own: tuple) -> tuple[Array, Array]:
+        (indices, cosines), queries = own
+        scores = contract("qd,kd->qk", queries, keys) + jnp.where(key_ids < 0, -jnp.inf, 0)
+        chosen = lax.top_k(scores.reshape(-1, size, groups).max(1), count)[1]
+        places = (chosen[:, :, None] + groups * np.arange(size, dtype=np.int32)).reshape(len(scores), -1)
+        cosines, order = lax.top_k(jnp.hstack([cosines, jnp.take_along_axis(scores, places, 1)]), count)
+        new = key_ids[jnp.take_along_axis(places, jnp.maximum(order - count, 0), 1)]
+        return jnp.where(order < count, jnp.take_along_axis(indices, order % count, 1), new), cosines
+
+    return map_items(one, (best, queries), "tiles")

@@ -15,8 +15,9 @@ from sibe_jax.evaluation.sweep import Run, groups, sweep
 from sibe_jax.evaluation.variants import TABLES, Variant, grid_variants
 from sibe_jax.graph.build import build_graph
 from sibe_jax.pipeline import files
+from sibe_jax.pipeline.clustering import load_scorer
 from sibe_jax.pipeline.commands import Recipe, opened
-from sibe_jax.pipeline.fitting import embed_nodes, load_graph, load_scorer, load_vectors
+from sibe_jax.pipeline.fitting import embed_nodes, load_graph
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.report.ablation import VariantScores, write_ablation
 from sibe_jax.runtime.progress import log, progress_bar
@@ -130,7 +131,11 @@ def _complete_on(pipeline: Pipeline, runs: list[Run]) -> dict[Run, Path]:
         for same_vectors in groups(waiting, lambda run: run.config.embed):
             config = same_vectors[0].config
             stored = (config.embed, config.precision) == (own.embed, own.precision)
-            x = load_vectors(root) if stored else embed_nodes(Pipeline(pipeline.workdir, config))["vectors"]
+            x = (
+                files.load_vectors(root)
+                if stored
+                else embed_nodes(Pipeline(pipeline.workdir, config))["vectors"]
+            )
             for same_graph in groups(same_vectors, lambda run: (run.config.graph, run.config.gnn.weighted)):
                 config = same_graph[0].config
                 if stored and (config.graph, config.gnn.weighted) == (own.graph, own.gnn.weighted):

@@ -14,8 +14,6 @@ from sibe_jax.settings import Config
 
 FEWEST_TEXTS = 20
 FEWEST_PER_CLASS = 5
-# The threshold graph takes a byte for each pair of texts, or four with weights: 3.2 GB at this size.
-MOST_THRESHOLD_TEXTS = 80_000
 
 
 def check_corpus(facts: dict[str, Any], config: Config) -> None:
@@ -28,12 +26,6 @@ def check_corpus(facts: dict[str, Any], config: Config) -> None:
         )
     if facts["belief_values"] == 1:
         raise InputError("The belief column has only one class: both classes are needed.")
-    most = MOST_THRESHOLD_TEXTS // (2 if config.gnn.weighted else 1)
-    if config.graph.kind == "threshold" and nodes > most:
-        raise InputError(
-            f"The threshold graph holds at most {most:,} distinct texts, and the input has {nodes:,}:"
-            " use --config=default, or --config.graph.kind=neighbours."
-        )
 
 
 def check_labelled(path: str | Path, labels: Int[np.ndarray, " texts"]) -> None:

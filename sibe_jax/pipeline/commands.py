@@ -10,6 +10,7 @@ from sibe_jax.corpus import ReadOptions, list_files
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
+from sibe_jax.pipeline.publishing import publish
 from sibe_jax.report.summary import run_summary
 from sibe_jax.report.tables import markdown
 from sibe_jax.runtime.progress import log
@@ -33,8 +34,8 @@ class Recipe:
         return load_config(self.name or "default", self.changes)
 
     def beside(self, config: Config, stored: Mapping[str, Any], keep_classifier: bool) -> Config:
-        """In a workdir, a recipe's name chooses stage 2: the seed, precision and classifier stay."""
-        kept = ("seed", "precision", "classifier.") if keep_classifier else ("seed", "precision")
+        """In a workdir, a recipe's name chooses stage 2: the other settings stay."""
+        kept = ("seed", "precision", "long_texts", "report.", "devices.", *["classifier."] * keep_classifier)
         return config.override(
             {name: x for name, x in stored.items() if name.startswith(kept)} | dict(self.changes)
         )
@@ -48,20 +49,31 @@ def opened(
 
     A command that `starts` may create the workdir. Only one that `trains` may change the classifier.
     """
-    folder = Workdir(Path(workdir))
-    stored = folder.read("run")
-    if stored is None and not starts:
-        raise InputError(f"{workdir} is not a workdir yet: run `sibe run` or `sibe ingest` first.")
-    config = recipe.load(stored=stored and stored["config"])
-    if stored is not None and not trains:
-        trained = stored["classifier"] == FINETUNED
-        config = recipe.beside(config, stored["config"], keep_classifier=trained)
-        if trained and config.classifier != Config().override(stored["config"]).classifier:
-            raise InputError(
-                "This command doesn't train the classifier: change its settings with `sibe finetune`."
-            )
+    folder = Workdir.at(workdir)
+    missing = InputError(f"{workdir} is not a workdir yet: run `sibe run` or `sibe ingest` first.")
+    # Bad settings and a wrong path leave no folder behind. A bucket can be read only once it is locked.
+    if "://" not in str(workdir) and folder.read("run") is None:
+        if not starts:
+            raise missing
+        recipe.load()
     with folder.locked():
+        stored = folder.read("run")
+        if stored is None and not starts:
+            raise missing
+        config = recipe.load(stored=stored and stored["config"])
+        if stored is not None and not trains:
+            trained = stored["classifier"] == FINETUNED
+            config = recipe.beside(config, stored["config"], keep_classifier=trained)
+            if trained and config.classifier != Config().override(stored["config"]).classifier:
+                raise InputError(
+                    "This command doesn't train the classifier: change its settings with `sibe finetune`."
+                )
         yield Pipeline(folder, config)
+
+
+def published(pipeline: Pipeline) -> str:
+    """Brings every output up to date. Returns the archetype table and the checks on it, as text."""
+    return run_summary(publish(pipeline), pipeline.workdir.root)
 
 
 def run(
@@ -85,12 +97,14 @@ def run(
             finetune = pipeline.prepare_finetune(labelled, dataclasses.replace(options, group_column=None))
         pipeline.check(download=False)
         pipeline.ingest(inputs, options, for_fitting=True)
-        pipeline.corpus()
+        for warning in pipeline.languages()["warnings"]:
+            log.warning("%s", warning)
         pipeline.check()
+        pipeline.goal = "report"
         if finetune:
             finetune()
         pipeline.remember()
-        return run_summary(pipeline.cluster().facts, pipeline.classifier is not None, pipeline.workdir.root)
+        return published(pipeline)
 
 
 def demo(workdir: str | Path, recipe: Recipe) -> str:
@@ -106,17 +120,18 @@ def ingest(inputs: Paths, workdir: str | Path, recipe: Recipe, options: ReadOpti
         if options.belief_column is not None:
             pipeline.use_classifier(None)
         pipeline.remember()
-        return f"Wrote {pipeline.workdir / 'corpus.parquet'}"
+        return f"Wrote {pipeline.workdir.address('corpus.parquet')}"
 
 
 def finetune(
     labelled: str | Path, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS
 ) -> str:
     with opened(workdir, recipe, starts=True, trains=True) as pipeline:
+        pipeline.goal = "finetune"
         epochs = pipeline.prepare_finetune(labelled, options)().facts["epochs"]
         pipeline.remember()
         rows = [{name: score for name, score in epoch.items() if name != "confusion"} for epoch in epochs]
-        return f"{markdown(rows)}\nWrote {pipeline.workdir / 'classifier'}"
+        return f"{markdown(rows)}\nWrote {pipeline.workdir.address('classifier')}"
 
 
 def stage(
@@ -132,8 +147,9 @@ def stage(
             pipeline.use_classifier(classifier, positive_label)
         pipeline.corpus()
         pipeline.check()
-        result = getattr(pipeline, name)()
+        pipeline.goal = "report" if name == "cluster" else name
+        getattr(pipeline, name)()
         pipeline.remember()
         if name == "cluster":
-            return run_summary(result.facts, pipeline.classifier is not None, pipeline.workdir.root)
+            return published(pipeline)
         return f"The {name} stage is up to date; `sibe cluster` brings the archetypes up to date with it."

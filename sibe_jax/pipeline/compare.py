@@ -22,9 +22,11 @@ from sibe_jax.graph.build import Graph, build_graph, evidence_of
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.commands import Recipe, opened
 from sibe_jax.pipeline.encoding import encode
-from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph, load_vectors, node_texts
+from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph
 from sibe_jax.pipeline.plan import Pipeline
+from sibe_jax.pipeline.publishing import publish
 from sibe_jax.report.tables import TITLES, to_row, write_tables
+from sibe_jax.runtime.mesh import fetch
 from sibe_jax.runtime.progress import log
 from sibe_jax.vectors import renumber
 
@@ -38,12 +40,17 @@ def compare(workdir: str | Path, recipe: Recipe, narratives: str | Path | None =
         pipeline.check()
         pipeline.cluster()
         pipeline.remember()
+        publish(pipeline)
         config, root = pipeline.config, pipeline.workdir.root
-        index, texts = files.load_index(root), node_texts(root)
+        index, texts = files.load_index(root), files.load_node_texts(root)
         sample, groups = sample_of(index.nodes, config.seed), index.node_groups()
         known = files.load_node_labels(root)[sample], None if groups is None else groups[sample]
         scorer = Scorer(
-            [texts[i] for i in sample], index.counts[sample], load_vectors(root)[sample], *known, config.seed
+            [texts[i] for i in sample],
+            index.counts[sample],
+            files.load_vectors(root)[sample],
+            *known,
+            config.seed,
         )
         rows, partitions = [], {}
         for space, points, clusterings in _candidates(pipeline, texts, sample):
@@ -61,7 +68,7 @@ def compare(workdir: str | Path, recipe: Recipe, narratives: str | Path | None =
         text = _write_methods(root / "comparison" / "methods", rows, len(sample), index.nodes)
         if references is not None:
             text += "\n" + _write_narratives(pipeline, references, partitions, sample)
-        return f"{text}\nTables are in {root / 'comparison'}"
+        return f"{text}\nTables are in {pipeline.workdir.address('comparison')}"
 
 
 def _candidates(
@@ -69,7 +76,7 @@ def _candidates(
 ) -> Iterator[tuple[str, Points, Iterator[Clustering] | list[Clustering]]]:
     """Each space's name and points, and the clusterings made in it."""
     config, root = pipeline.config, pipeline.workdir.root
-    x, beliefs, graph = load_vectors(root), files.load_node_labels(root), load_graph(pipeline)
+    x, beliefs, graph = files.load_vectors(root), files.load_node_labels(root), load_graph(pipeline)
     persona = files.load_arrays(root / files.EMBEDDINGS)["persona"]
     labels = files.load_arrays(root / files.PARTITION)["labels"]
     k, random = int(labels.max()) + 1, np.random.default_rng(config.seed)
@@ -96,8 +103,8 @@ def _candidates(
     if problem.smoothed is not None:
         yield (
             "smoothed inputs, no network",
-            np.asarray(problem.smoothed),
-            control(np.asarray(problem.smoothed), graph),
+            fetch(problem.smoothed),
+            control(fetch(problem.smoothed), graph),
         )
     shuffled = random.permutation(beliefs)
     graph = build_graph(x, shuffled, config.graph, config.gnn.weighted)[0]
@@ -151,7 +158,7 @@ def _write_narratives(
     model = (settings.model, settings.max_length)
     if settings.model == "classifier":
         model = settings.heads_encoder, affect.HEADS_MAX_LENGTH
-    described = encode(descriptions, *model, ["vectors"], pipeline.config.precision).vectors
+    described = encode(descriptions, *model, ["vectors"], pipeline.config).vectors
     vectors: Float[np.ndarray, "sampled width"] = pipeline.load_encoded(*model, "vectors")[sample]
     shown: list[dict[str, Any]] = []
     exact: list[dict[str, Any]] = []

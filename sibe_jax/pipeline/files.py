@@ -13,15 +13,20 @@ EMBEDDED = "stages/embedded.npz"
 GRAPH = "stages/graph.npz"
 MODEL = "stages/sibegnn.npz"
 EMBEDDINGS = "stages/embeddings.npz"
+TREE = "stages/tree.npy"
+CUT = "stages/cut.npy"
 PARTITION = "stages/partition.npz"
 
 OUTPUTS = {
     "ingest": ("corpus.parquet", TEXTS, INDEX),
+    "languages": (),
     "finetune": ("classifier",),
     "beliefs": (BELIEFS,),
     "embed": (EMBEDDED,),
     "graph": (GRAPH,),
     "train": (MODEL, EMBEDDINGS, "losses.csv"),
+    "tree": (TREE,),
+    "cut": (CUT,),
     "cluster": (PARTITION, "messages.parquet", "persona.npy", "belief.npy", "archetypes.csv"),
     "prevalence": ("prevalence.csv",),
     "profiles": ("profiles.csv",),
@@ -66,6 +71,11 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
         return dict(file)
 
 
+def load_array(path: Path, name: str) -> np.ndarray:
+    with np.load(path) as file:
+        return file[name]
+
+
 def save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
     np.savez(path, allow_pickle=False, **arrays)
 
@@ -79,6 +89,14 @@ def load_texts(root: Path) -> list[str]:
     import pyarrow.parquet
 
     return pyarrow.parquet.ParquetFile(root / TEXTS).read()["text"].to_pylist()
+
+
+def load_node_texts(root: Path) -> list[str]:
+    return load_texts(root)[: load_index(root).nodes]
+
+
+def load_vectors(root: Path) -> Float[np.ndarray, "nodes width"]:
+    return load_array(root / EMBEDDED, "vectors")
 
 
 def labels_of(probabilities: Float[np.ndarray, " texts"]) -> Int[np.ndarray, " texts"]:

@@ -1,20 +1,23 @@
 """Which stage needs which, and what each depends on. A stage's code is imported only if it has to run."""
 
+import copy
 import dataclasses
+import importlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sibe_jax.archetypes.edits import Edits
 from sibe_jax.classifier.labels import belief_probabilities, positive_column
 from sibe_jax.corpus import ReadOptions, list_files, read_labelled
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.features import affect
+from sibe_jax.features import affect, languages
 from sibe_jax.pipeline import checks, files
 from sibe_jax.runtime.progress import log
-from sibe_jax.runtime.workdir import Result, Workdir, file_digest, key_of, write_json
+from sibe_jax.runtime.workdir import Result, Workdir, file_digest, key_of
 from sibe_jax.settings import Config
 
 # Stands for the classifier that `finetune` left in the workdir, wherever that has moved.
@@ -33,6 +36,23 @@ class Pipeline:
         # None where a belief column stands in for it.
         self.classifier: str | None = stored.get("classifier")
         self.positive_label: str | None = stored.get("positive_label")
+        # A saved model carries copies of what its settings name: each one's path and identity, by name.
+        self.bundled: dict[str, Any] = (workdir.read("bundled") or {}).get("copies", {})
+        # The last stage that a command is after. Setting it asks for an estimate of the cost up to there.
+        self.goal: str | None = None
+
+    def with_config(self, config: Config) -> "Pipeline":
+        other = copy.copy(self)
+        other.config = config
+        return other
+
+    def _announce(self, first: str, labelled: Sequence[str] | None = None) -> None:
+        """Once, just before the first long stage that has to run."""
+        if self.goal is not None:
+            from sibe_jax.pipeline.estimate import announce
+
+            announce(self, first, labelled)
+            self.goal = None
 
     def remember(self) -> None:
         """Lets later commands go on with these settings and this classifier."""
@@ -46,7 +66,17 @@ class Pipeline:
         self.classifier, self.positive_label = name, positive_label
 
     def locate(self, model: str) -> str:
+        if model in self.bundled:
+            return str(self.workdir / self.bundled[model]["path"])
         return str(self.workdir / "classifier") if model == FINETUNED else model
+
+    @property
+    def located(self) -> Config:
+        """The settings, naming a saved model's own copies."""
+        named = {
+            name: x for name, x in self.config.flat().items() if isinstance(x, str) and x in self.bundled
+        }
+        return self.config.override({name: self.locate(x) for name, x in named.items()})
 
     @property
     def encoder_name(self) -> str:
@@ -61,7 +91,7 @@ class Pipeline:
         ]
 
     def embedding_models(self) -> list[Any]:
-        return [self._identity(model) for model, _, _ in self._embedding_passes()]
+        return [self.identity(model) for model, _, _ in self._embedding_passes()]
 
     def check(self, download: bool = True) -> None:
         for name, outputs in files.OUTPUTS.items():
@@ -69,7 +99,7 @@ class Pipeline:
                 self.workdir.check_free(name, outputs)
         self.workdir.check_free("metrics", ("metrics.json",))
         models = sorted(name for name in {self.classifier, self.encoder_name} if name and name != FINETUNED)
-        checks.check_models(models, self.config, download)
+        checks.check_models(list(map(self.locate, models)), self.located, download)
 
     def owns(self, path: Path) -> bool:
         """Whether a stage writes this file."""
@@ -111,22 +141,25 @@ class Pipeline:
         labelled, config = read_labelled(path, options), self.config
         checks.check_labelled(path, labelled.labels)
         self.workdir.check_free("finetune", files.OUTPUTS["finetune"])
-        model = self._identity(config.classifier.model)
+        model = self.identity(config.classifier.model)
         if Path(config.classifier.model).resolve() == (self.workdir / "classifier").resolve():
             raise InputError("classifier.model is this workdir's own classifier: use another workdir.")
         self.use_classifier(FINETUNED)
 
+        data = labelled.texts, labelled.labels.tolist()
+        key = key_of((data, model, config.classifier.key(), config.precision, config.seed))
+
         def build(out: Path) -> dict[str, Any]:
             from sibe_jax.pipeline.encoding import write_classifier
 
-            return write_classifier(out, labelled, config)
+            self._announce("finetune", labelled.texts)
+            folders = self.workdir.partial("finetune", key), self.workdir / "tensorboard" / "finetune"
+            return write_classifier(out, labelled, config, *folders)
 
         def run() -> Result:
             for reason, count in labelled.dropped.items():
                 log.info("Dropped %d labelled rows: %s", count, reason)
-            data = labelled.texts, labelled.labels.tolist()
-            key = data, model, config.classifier.model_dump(), config.precision, config.seed
-            return self._stage("finetune", key, build)
+            return self.workdir.stage("finetune", key, files.OUTPUTS["finetune"], build, on_all_hosts=True)
 
         return run
 
@@ -135,28 +168,58 @@ class Pipeline:
         checks.check_corpus(result.facts, self.config)
         return result
 
+    def languages(self) -> dict[str, Any]:
+        """The corpus's languages, and where they don't suit the models."""
+
+        def build(_out: Path) -> dict[str, Any]:
+            return languages.survey(files.load_node_texts(self.workdir.root))
+
+        self.corpus()
+        survey = self._stage("languages", (self._texts_digest(),), build).facts
+        classifier = self.config.classifier.model if self.classifier == FINETUNED else self.classifier
+        warnings = languages.warnings(survey, self.located, classifier and self.locate(classifier))
+        return {**survey, "warnings": warnings}
+
+    def _pass(self, model: str, max_length: int, output: str) -> tuple[str, int, tuple[str, ...]]:
+        """The classifier gives its logits and its vectors at once, where both are needed."""
+        lengths = {max_length, self.config.embed.max_length, self.config.classifier.max_length}
+        both = model == self.classifier == self.encoder_name and len(lengths) == 1
+        return model, max_length, ("logits", "vectors") if both else (output,)
+
+    def passes(self) -> list[tuple[str, int, tuple[str, ...]]]:
+        """Each pass over the texts: the model, the most tokens to read, and the outputs."""
+        labelling = (
+            [(self.classifier, self.config.classifier.max_length, "logits")] if self.classifier else []
+        )
+        return list(dict.fromkeys(self._pass(*each) for each in (*labelling, *self._embedding_passes())))
+
+    def _pass_name(self, model: str, max_length: int, output: str) -> str:
+        outputs = self._pass(model, max_length, output)[2]
+        key = [self.identity(model), max_length, outputs, self.config.precision]
+        if self.config.long_texts == "whole":
+            key += ["whole", self.positive_label if "logits" in outputs else None]
+        return f"encode-{key_of(*key)[:8]}"
+
+    def has_encoded(self, model: str, max_length: int, output: str) -> bool:
+        return bool(self.workdir.finished(self._pass_name(model, max_length, output), self._texts_digest()))
+
     def encoded(self, model: str, max_length: int, output: str) -> tuple[Path, Result]:
         """One model's pass over the texts. Each is kept, so that a change of recipe repeats none."""
-        config, outputs = self.config, [output]
-        if model == self.classifier == self.encoder_name and (
-            max_length == config.embed.max_length == config.classifier.max_length
-        ):
-            outputs = ["logits", "vectors"]
-        texts = (self.workdir.read("ingest") or {})["digests"][files.TEXTS]
-        name = "encode-" + key_of(self._identity(model), max_length, outputs, config.precision)[:8]
+        name, key = self._pass_name(model, max_length, output), self._texts_digest()
         file = f"stages/{name}.npz"
 
         def build(out: Path) -> dict[str, Any]:
             from sibe_jax.pipeline.encoding import write_encoded
 
-            source = self.locate(model), max_length, outputs, config.precision
-            return write_encoded(out / file, files.load_texts(self.workdir.root), *source)
+            self._announce("encode")
+            source = self.locate(model), *self._pass(model, max_length, output)[1:], self.config
+            texts, partial = files.load_texts(self.workdir.root), self.workdir.partial(name, key)
+            return write_encoded(out / file, texts, *source, partial, self.positive_label)
 
-        return self.workdir / file, self.workdir.stage(name, texts, (file,), build)
+        return self.workdir / file, self.workdir.stage(name, key, (file,), build, on_all_hosts=True)
 
     def load_encoded(self, model: str, max_length: int, output: str) -> np.ndarray:
-        with np.load(self.encoded(model, max_length, output)[0]) as arrays:
-            return arrays[output]
+        return files.load_array(self.encoded(model, max_length, output)[0], output)
 
     def beliefs(self) -> Result:
         corpus, root, length = self.corpus(), self.workdir.root, self.config.classifier.max_length
@@ -192,62 +255,96 @@ class Pipeline:
         passes = [self.encoded(*request)[1] for request in self._embedding_passes()]
 
         def build(out: Path) -> dict[str, Any]:
-            from sibe_jax.pipeline.fitting import write_embedded
+            from sibe_jax.pipeline.fitting import write_embed
 
-            return {**write_embedded(out, self), "truncated_texts": passes[0].facts["truncated"]}
+            self._announce("embed")
+            return {**write_embed(out, self), "truncated_texts": passes[0].facts["truncated"]}
 
         nodes = corpus.facts["distinct_readable_texts"]
-        return self._stage("embed", (nodes, [each.digest for each in passes], settings.model_dump()), build)
+        return self._stage("embed", (nodes, [each.digest for each in passes], settings.key()), build)
 
     def graph(self) -> Result:
         inputs = self.beliefs().digest, self.embed().digest
-        return self._fitting_stage(
-            "graph", (inputs, self.config.graph.model_dump(), self.config.gnn.weighted)
-        )
+        return self._written_by("fitting", "graph", inputs, self.config.graph.key(), self.config.gnn.weighted)
 
     def train(self) -> Result:
         inputs = self.graph().digest, self.beliefs().digest, self.embed().digest
-        return self._fitting_stage("train", (inputs, self.config.gnn.model_dump(), self.config.seed))
+        return self._written_by("fitting", "train", inputs, self.config.gnn.key(), self.config.seed)
+
+    def tree(self) -> Result:
+        return self._written_by("clustering", "tree", self.train().digest, self.config.cluster.pca_variance)
+
+    def cut(self) -> Result:
+        """The clusters that the method finds, before the user's edits."""
+        inputs = self.tree().digest, self.train().digest, self.graph().digest, self.embed().digest
+        return self._written_by("clustering", "cut", inputs, self.config.cluster.key(), self.config.seed)
+
+    def _cut_identity(self) -> str:
+        return key_of(self.cut().digest, self._texts_digest())
+
+    def edits(self) -> Edits:
+        """Edits are kept for each cut, so that they return with it."""
+        stored = (self.workdir.read("edits") or {"cuts": {}})["cuts"].get(self._cut_identity())
+        return Edits.none(self.cut().facts["sizes"]) if stored is None else Edits.from_json(stored)
+
+    def keep_edits(self, edits: Edits) -> None:
+        cuts = (self.workdir.read("edits") or {"cuts": {}})["cuts"]
+        self.workdir.write("edits", {"cuts": {**cuts, self._cut_identity(): edits.to_json()}})
 
     def cluster(self) -> Result:
-        """The archetypes, and metrics.json."""
-        trained, config = self.train(), self.config
-        reports = {
+        """The archetypes and their scores."""
+        stages = self.corpus, self.beliefs, self.embed, self.train, self.tree, self.cut
+        settings = self.config.cluster.keywords, self.config.seed, self.classifier is None
+        inputs = [stage().digest for stage in stages]
+        return self._written_by("clustering", "cluster", inputs, self.edits().to_json(), settings)
+
+    def metrics(self) -> dict[str, Any]:
+        """What every stage up to the archetypes found."""
+        results = {
             "corpus": self.corpus(),
             "belief": self.beliefs(),
             "embed": self.embed(),
             "graph": self.graph(),
         }
         if self.classifier == FINETUNED:
-            reports["classifier"] = self._root("finetune", "has no classifier")
-        inputs = trained.digest, [report.digest for report in reports.values()]
-        key = inputs, config.cluster.model_dump(), config.seed, self.classifier is None
-        result = self._fitting_stage("cluster", key)
-        metrics = {name: report.facts for name, report in {**reports, "gnn": trained}.items()} | result.facts
-        self.workdir.write("metrics", {})
-        write_json(self.workdir / "metrics.json", {**metrics, "config": config.model_dump()})
-        return result
+            results["classifier"] = self._root("finetune", "has no classifier")
+        metrics = {name: result.facts for name, result in {**results, "gnn": self.train()}.items()}
+        metrics["languages"] = self.languages()
+        merged = [list(each.clusters) for each in self.edits().archetypes if len(each.clusters) > 1]
+        metrics["clustering"] = {**self.tree().facts, **self.cut().facts, "merged_by_user": merged}
+        return {**metrics, **self.cluster().facts, "config": self.config.model_dump()}
+
+    def _texts_digest(self) -> str:
+        return (self.workdir.read("ingest") or {})["digests"][files.TEXTS]
 
     def _stage(self, name: str, key: tuple, build: Callable[[Path], dict[str, Any]]) -> Result:
         return self.workdir.stage(name, key_of(key), files.OUTPUTS[name], build)
 
-    def _fitting_stage(self, name: str, key: tuple) -> Result:
+    def _written_by(self, module: str, name: str, *key: Any) -> Result:
+        """A stage that `write_NAME` builds, in a module that is imported only then.
+
+        Those of `fitting` run on every host.
+        """
+
         def build(out: Path) -> dict[str, Any]:
-            from sibe_jax.pipeline.fitting import WRITERS
+            if name not in ("cut", "cluster"):
+                self._announce(name)
+            write = getattr(importlib.import_module(f"sibe_jax.pipeline.{module}"), f"write_{name}")
+            return write(out, self, *[self.workdir.partial(name, key_of(key))] if name == "train" else ())
 
-            return WRITERS[name](out, self)
-
-        return self._stage(name, key, build)
+        return self.workdir.stage(name, key_of(key), files.OUTPUTS[name], build, module == "fitting")
 
     def _root(self, name: str, complaint: str) -> Result:
         if (result := self.workdir.finished(name)) is None:
             raise InputError(f"{self.workdir.root} {complaint}.")
         return result
 
-    def _identity(self, model: str) -> Any:
+    def identity(self, model: str) -> Any:
         """Changes when the model's files do."""
         if model == FINETUNED:
             return self._root("finetune", "has no classifier: run `sibe finetune` first").digest
+        if model in self.bundled:
+            return self.bundled[model]["identity"]
         folder = find_checkpoint(model).folder
         if not Path(model).is_dir():
             return model, folder.name

@@ -1,0 +1,120 @@
+"""A symmetric adjacency matrix as square tiles of bits, and which of its tiles to keep.
+
+Nodes are sorted by label into blocks. A tile between two blocks then holds edges of one sign only, so
+each sign's matmuls skip the other's pairs, and only one triangle of the matrix is stored.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from sibe_jax.graph.signed import Signed
+from sibe_jax.runtime.mesh import Tree, mesh, place
+
+_LARGEST_TILE, _LARGEST_ON_ACCELERATOR = 1280, 8192
+_BITS = np.arange(8, dtype=np.uint8)[:, None, None]
+
+
+class Pairs(NamedTuple):
+    """Pairs of blocks. Each pair of nodes in them stands for `scales` pairs: 1, unless they are a sample."""
+
+    rows: Int[Array | np.ndarray, " tiles"]
+    columns: Int[Array | np.ndarray, " tiles"]
+    scales: Float[Array | np.ndarray, " tiles"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tiles:
+    """One sign's edges, each pair once."""
+
+    bits: UInt8[Array, "tiles eighth size"]
+    pairs: Pairs
+
+
+def pack(mask: Bool[Array, "size size"]) -> UInt8[Array, "eighth size"]:
+    """Eight rows share a row of bytes, so that unpacking is vectorised along the rows."""
+    return (mask.reshape(8, -1, len(mask)).astype(jnp.uint8) << _BITS).sum(0, dtype=jnp.uint8)
+
+
+def unpack(bits: UInt8[Array, "eighth size"]) -> Bool[Array, "size size"]:
+    return (bits & (1 << _BITS) != 0).reshape(-1, bits.shape[-1])
+
+
+def spread_tiles(tiles: Tree) -> Tree:
+    """Shares tiles among the devices. Those added to make it even have a scale of zero."""
+
+    def padded(x: np.ndarray) -> np.ndarray:
+        extra = -len(x) % mesh().size if len(x) else mesh().size
+        return np.concatenate([x, np.zeros((extra, *x.shape[1:]), x.dtype)]) if extra else x
+
+    return place(jax.tree.map(padded, tiles), "tiles")
+
+
+def all_tiles(labels: Int[np.ndarray, " nodes"]) -> tuple[Int[np.ndarray, "blocks size"], Signed[Pairs]]:
+    """Blocks at the size that leaves the fewest entries in the stored tiles, and every pair of them."""
+    counts = np.bincount(labels, minlength=2)
+    # Each tile also has a fixed cost, about that of this many entries.
+    on_cpu = jax.default_backend() == "cpu"
+    largest, fixed = (_LARGEST_TILE, 120_000) if on_cpu else (_LARGEST_ON_ACCELERATOR, 10_000_000)
+
+    def entries(size: int) -> int:
+        count = int((-(-counts // size)).sum())
+        return count * (count + 1) // 2 * (size**2 + fixed)
+
+    step = 16 if on_cpu else 128
+    blocks = _blocks(np.arange(len(labels)), labels, min(range(step, largest + 1, step), key=entries))
+    rows, columns = (index.astype(np.int32) for index in np.triu_indices(len(blocks)))
+    same = labels[blocks[rows, 0]] == labels[blocks[columns, 0]]
+    return blocks, Signed(*(Pairs(rows[s], columns[s], np.ones(s.sum(), np.float32)) for s in (same, ~same)))
+
+
+def sampled_tiles(
+    labels: Int[np.ndarray, " nodes"], partners: int, seed: int
+) -> tuple[Int[np.ndarray, "blocks size"], Signed[Pairs]]:
+    """Shuffled blocks, and enough tiles that each node meets about `partners` others of each label.
+
+    After the shuffle, all pairs with the same two labels are equally likely to be in a kept tile.
+    Scaling by the inverse of that chance makes every sum over edges unbiased.
+    """
+    reach = -(-partners // (2 * _LARGEST_TILE))
+    size = -(-partners // (32 * reach)) * 16
+    blocks = _blocks(np.random.default_rng(seed).permutation(len(labels)), labels, size)
+    filled = (blocks < len(labels)).sum(1)
+    rare, common = sorted((np.flatnonzero(labels[blocks[:, 0]] == y) for y in (0, 1)), key=len)
+
+    def stratum(left: np.ndarray, right: np.ndarray, steps: np.ndarray) -> Pairs:
+        """Each block of `left` with the blocks of `right` that are `steps` further round a ring."""
+        left = left if len(right) else right
+        ends = np.broadcast_arrays(left[:, None], right[(np.arange(len(left))[:, None] + steps) % len(right)])
+        rows, columns = np.unique(np.sort(np.reshape(ends, (2, -1)), axis=0), axis=1).astype(np.int32)
+        a, b = filled[left].sum(), filled[right].sum()
+        scale = (a * (a - 1) / 2 if left is right else a * b) / max(
+            pair_counts(filled, rows, columns).sum(), 1
+        )
+        return Pairs(rows, columns, np.full(len(rows), scale, np.float32))
+
+    # A label with few nodes keeps all its pairs, for which its blocks must also meet themselves.
+    same = [stratum(each, each, np.arange(len(each) > 2 * reach + 1, reach + 1)) for each in (rare, common)]
+    opposite = stratum(common, rare, np.arange(2 * reach))
+    return blocks, Signed(Pairs(*map(np.concatenate, zip(*same, strict=True))), opposite)
+
+
+def pair_counts(
+    filled: Int[np.ndarray, " blocks"], rows: Int[np.ndarray, " tiles"], columns: Int[np.ndarray, " tiles"]
+) -> Int[np.ndarray, " tiles"]:
+    """The pairs of different nodes in each tile, given the nodes in each block."""
+    return np.where(rows == columns, filled[rows] * (filled[rows] - 1) // 2, filled[rows] * filled[columns])
+
+
+def _blocks(
+    order: Int[np.ndarray, " nodes"], labels: Int[np.ndarray, " nodes"], size: int
+) -> Int[np.ndarray, "blocks size"]:
+    """Blocks of one label each. Padding is past the last node."""
+    groups = [order[labels[order] == label] for label in (0, 1)]
+    padded = [np.pad(group, (0, -len(group) % size), constant_values=len(labels)) for group in groups]
+    return np.concatenate(padded).reshape(-1, size).astype(np.int32)

@@ -1,0 +1,137 @@
+"""Says what the rest of a run will take, and refuses one that can't fit in memory."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.errors import InputError
+from sibe_jax.pipeline import costs, files
+from sibe_jax.pipeline.costs import GIB, Cost, Machine, Size
+from sibe_jax.pipeline.plan import FINETUNED, Pipeline
+from sibe_jax.runtime.machine import device_bytes, host_bytes, matmul_rate
+from sibe_jax.runtime.progress import log
+from sibe_jax.settings import SENTENCE_ENCODER, Config
+
+_SAMPLE = 500
+# A shorter run gets one line.
+_LONG_SECONDS = 60
+
+
+def announce(pipeline: Pipeline, first: str, labelled: Sequence[str] | None = None) -> None:
+    """For the stage `first`, which is about to run, and all that follow it."""
+    machine, config = measure_machine(pipeline.config), pipeline.config
+    ahead = _Ahead(pipeline, first, labelled, machine)
+    stages = ahead.costs(config)
+    if too_large := [cost for cost in stages if not cost.fits(machine)]:
+        raise InputError(_refusal(too_large[0], machine, config, ahead.costs))
+    seconds, peak = sum(cost.seconds for cost in stages), max(cost.peak(machine) for cost in stages)
+    log.info("Estimate: about %s and %.1f GiB", _duration(seconds), peak / GIB)
+    for cost in stages if seconds > _LONG_SECONDS else ():
+        log.info("  %-18s %8s %5.1f GiB", cost.stage, _duration(cost.seconds), cost.peak(machine) / GIB)
+
+
+def measure_machine(config: Config) -> Machine:
+    import jax
+
+    devices, accelerated = jax.device_count(), jax.default_backend() != "cpu"
+    # Virtual CPU devices share the same cores.
+    rates = (
+        matmul_rate(precision) * (devices if accelerated else 1)
+        for precision in ("float32", config.precision)
+    )
+    memory = config.devices.memory_gib * GIB or host_bytes()
+    return Machine(
+        next(rates), next(rates), accelerated, devices if accelerated else 1, memory, device_bytes()
+    )
+
+
+class _Ahead:
+    """The stages still to run, whose costs can be asked for under any settings."""
+
+    def __init__(
+        self, pipeline: Pipeline, first: str, labelled: Sequence[str] | None, machine: Machine
+    ) -> None:
+        self._pipeline, self._first, self._labelled, self._machine = pipeline, first, labelled, machine
+        self._size, self._sample = None, []
+        if pipeline.goal != "finetune" and (corpus := pipeline.workdir.finished("ingest")):
+            texts = files.load_texts(pipeline.workdir.root)
+            nodes = corpus.facts["distinct_readable_texts"]
+            self._size, self._sample = (
+                Size(corpus.facts["messages"], nodes, sum(map(len, texts))),
+                _some(texts),
+            )
+        self._checkpoint = functools.cache(lambda model: find_checkpoint(pipeline.locate(model)))
+        self._tokenizer = functools.cache(lambda model: self._checkpoint(model).tokenizer())
+
+    def _lengths(self, model: str, texts: Sequence[str], most: int) -> list[int]:
+        tokenizer, most = self._tokenizer(model), self._checkpoint(model).clip_length(most)
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(most)
+        return [len(row) for row in tokenizer.encode_batch_fast(list(texts))]
+
+    def costs(self, config: Config) -> list[Cost]:
+        pipeline, machine, stages = self._pipeline.with_config(config), self._machine, []
+
+        def untrained(model: str) -> str:
+            return config.classifier.model if model == FINETUNED and self._labelled else model
+
+        if self._labelled:
+            model = config.classifier.model
+            lengths = self._lengths(model, _some(self._labelled), config.classifier.max_length)
+            architecture = self._checkpoint(model).architecture
+            stages.append(costs.finetuning(architecture, lengths, len(self._labelled), config, machine))
+        if self._size is None:
+            return stages
+        for model, length, outputs in pipeline.passes():
+            if untrained(model) != model or not pipeline.has_encoded(model, length, outputs[0]):
+                architecture = self._checkpoint(untrained(model)).architecture
+                lengths = self._lengths(untrained(model), self._sample, length)
+                name, kept = f"encode ({outputs[-1]})", architecture.width * ("vectors" in outputs)
+                stages.append(costs.encoding(name, architecture, lengths, self._size, kept, machine))
+        width = self._checkpoint(untrained(pipeline.encoder_name)).architecture.width
+        later = costs.after_encoding(self._size, width, config, machine)
+        names = [cost.stage for cost in later]
+        start = names.index(self._first) if self._first in names else 0
+        return stages + later[start : names.index(pipeline.goal) + 1]
+
+
+def _some(texts: Sequence[str]) -> Sequence[str]:
+    return texts[:: max(len(texts) // _SAMPLE, 1)]
+
+
+def _remedies(config: Config) -> Iterator[dict[str, Any]]:
+    """Those that change the result least come first."""
+    yield {"devices.shard_weights": True}
+    yield {"devices.rematerialise": True}
+    yield {"devices.rematerialise": True, "devices.accumulate": config.classifier.batch_size}
+    yield {"graph.exact_up_to": 1}
+    yield {"graph.exact_up_to": 1, "graph.partners": 256}
+    yield {"classifier.model": SENTENCE_ENCODER}
+    yield {"embed.model": SENTENCE_ENCODER}
+    yield {"classifier.model": SENTENCE_ENCODER, "embed.model": SENTENCE_ENCODER, "graph.exact_up_to": 1}
+
+
+def _refusal(cost: Cost, machine: Machine, config: Config, costs_with: Callable[[Config], list[Cost]]) -> str:
+    needed, there, where = cost.peak(machine), machine.host_bytes, "this run may use"
+    if needed <= there:
+        needed, there, where = cost.device_bytes, machine.device_bytes, "each device has"
+    remedy = "No setting brings it that low: take fewer messages with --since, --until or --chats"
+    for changes in _remedies(config):
+        try:
+            fits = all(each.fits(machine) for each in costs_with(config.override(changes)))
+        except InputError:  # A model that can't be fetched is no remedy.
+            continue
+        if fits:
+            remedy = "It would fit with " + " ".join(f"--config.{name}={x}" for name, x in changes.items())
+            break
+    return (
+        f"The {cost.stage} stage needs about {needed / GIB:.1f} GiB, and {where} {there / GIB:.1f}. {remedy}."
+        " With swap space to spare, raise --config.devices.memory_gib."
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
