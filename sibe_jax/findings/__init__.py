@@ -1,0 +1,1 @@
+"""What a study reports about its archetypes: shares with intervals, agreement and word profiles."""

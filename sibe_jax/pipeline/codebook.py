@@ -1,0 +1,137 @@
+"""The samples that a workdir has exported, and the answers read back. Nothing here is ever rewritten."""
+
+import base64
+import dataclasses
+import hashlib
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sibe_jax.findings.sampling import Round, chances
+from sibe_jax.pipeline import files
+from sibe_jax.runtime.disk import key_of, read_record
+from sibe_jax.runtime.workdir import Workdir
+
+_SHEET, _ANSWERS = "coding-sheet-", "coding-answers-"
+
+
+def record_names(workdir: Workdir, prefix: str = _ANSWERS) -> list[str]:
+    return sorted(path.stem for path in (workdir / "stages").glob(f"{prefix}*.json"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """The distinct readable texts, which are what is sampled."""
+
+    texts: list[str]
+    copies: Int[np.ndarray, " texts"]
+    archetypes: Int[np.ndarray, " texts"]
+    labels: Int[np.ndarray, " texts"]
+
+    @classmethod
+    def load(cls, workdir: Workdir) -> "Frame":
+        root = workdir.root
+        archetypes = files.load_array(root / files.PARTITION, "labels").astype(np.int64)
+        copies = files.load_index(root).counts
+        return cls(files.load_node_texts(root), copies, archetypes, files.load_node_labels(root))
+
+    def identity(self) -> str:
+        """Of the content, so that it outlasts a new order of rows or a new version of Parquet."""
+        digest = hashlib.sha256(self.copies.astype("<i8").tobytes())
+        for text in self.texts:
+            digest.update(text.encode() + b"\n")
+        return digest.hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True)
+class Coded:
+    """One question's answers."""
+
+    coders: list[str]
+    texts: Int[np.ndarray, " coded"]
+    answers: Float[np.ndarray, "coded coders"]
+    chances: Float[np.ndarray, " texts"]
+
+
+class Codebook:
+    def __init__(self, workdir: Workdir, frame: Frame) -> None:
+        self.workdir, self.frame, self._corpus = workdir, frame, frame.identity()
+        self._rounds: dict[str, Round] = {}
+        # Each item's sheet and row.
+        self.items: dict[str, tuple[str, int]] = {}
+        self.items_of_other_corpora: set[str] = set()
+        for name in record_names(workdir, _SHEET):
+            self._open_sheet(name, self._read(name))
+        # Oldest first. Each has the `path` read, its default `coder`, and `answers`: item, coder, question, value.
+        self.readings = [self._read(name) for name in record_names(workdir)]
+
+    def _read(self, name: str) -> dict[str, Any]:
+        remedy = "restore it, or move it away and repeat the `sibe sample` or `sibe coded` that wrote it"
+        return read_record(self.workdir / f"stages/{name}.json", remedy) or {}
+
+    def _open_sheet(self, name: str, record: dict[str, Any]) -> None:
+        if record["corpus"] != self._corpus:
+            self.items_of_other_corpora.update(record["items"])
+            return
+        strata = np.frombuffer(zlib.decompress(base64.b64decode(record["strata"])), "<i2")
+        self._rounds[name] = Round(strata, np.array(record["rates"]), np.array(record["drawn"]))
+        self.items |= {item: (name, row) for row, item in enumerate(record["items"])}
+
+    def add_sheet(self, design: Round) -> list[str]:
+        """Returns each row's item: a letter first and no spaces, so that no spreadsheet reformats it."""
+        strata = design.strata.astype("<i2").tobytes()
+        key = key_of(self._corpus, hashlib.sha256(strata).hexdigest(), design.drawn.tolist())
+        record = {
+            "corpus": self._corpus,
+            "items": [f"m{key[:8]}-{row + 1:04d}" for row in range(len(design.drawn))],
+            "drawn": design.drawn.tolist(),
+            "rates": design.rates.tolist(),
+            "strata": base64.b64encode(zlib.compress(strata)).decode(),
+        }
+        if _SHEET + key not in self._rounds:
+            self.workdir.write(_SHEET + key, record)
+            self._open_sheet(_SHEET + key, record)
+        return list(record["items"])
+
+    def add_reading(self, path: str, coder: str, answers: Sequence[Sequence[Any]]) -> str:
+        last = max((int(name.removeprefix(_ANSWERS)) for name in record_names(self.workdir)), default=0)
+        self.readings.append({"path": path, "coder": coder, "answers": list(answers)})
+        self.workdir.write(name := f"{_ANSWERS}{last + 1:06d}", self.readings[-1])
+        return f"stages/{name}.json"
+
+    def latest(self) -> dict[tuple[str, str, str], tuple[int | None, str]]:
+        """The value and its file, for each item, coder and question, in the order last given."""
+        latest: dict[tuple[str, str, str], tuple[int | None, str]] = {}
+        for reading in self.readings:
+            for item, coder, question, value in reading["answers"]:
+                latest.pop((item, coder, question), None)
+                latest[item, coder, question] = value, reading["path"]
+        return latest
+
+    def set_aside(self) -> int:
+        """Coded items whose sheet was drawn from another corpus."""
+        return len({item for item, _, _ in self.latest()} - self.items.keys())
+
+    def coded(self, question: str, unchanged_only: bool = False, unsure: float = np.nan) -> Coded:
+        """With `unchanged_only`, only answers about texts whose archetype is still as their sheet had it."""
+        counts = {
+            name: each.unchanged(self.frame.archetypes)[each.drawn] | (not unchanged_only)
+            for name, each in self._rounds.items()
+        }
+        answered = {name: np.zeros(len(each.drawn), bool) for name, each in self._rounds.items()}
+        votes: dict[tuple[int, str], float] = {}
+        for (item, coder, asked), (value, _) in self.latest().items():
+            name, row = self.items.get(item, ("", 0))
+            vote = unsure if value is None else value
+            if name and asked == question and counts[name][row] and not np.isnan(vote):
+                answered[name][row] = True
+                votes[int(self._rounds[name].drawn[row]), coder] = vote
+        texts, rows = np.unique(np.array([text for text, _ in votes], np.int64), return_inverse=True)
+        coders, columns = np.unique(np.array([coder for _, coder in votes], str), return_inverse=True)
+        answers = np.full((len(texts), len(coders)), np.nan)
+        answers[rows, columns] = list(votes.values())
+        odds = chances(list(self._rounds.values()), list(answered.values()), self.frame.copies)
+        return Coded(coders.tolist(), texts, answers, odds)

@@ -1,0 +1,159 @@
+"""Exports a sample for people to code, and reads their answers back."""
+
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sibe_jax.corpus import list_files
+from sibe_jax.corpus.columns import normal_name
+from sibe_jax.corpus.records import quoted
+from sibe_jax.errors import InputError
+from sibe_jax.findings import agreement
+from sibe_jax.findings.sampling import draw
+from sibe_jax.findings.sheets import BELIEF, QUESTIONS, Answer, read_answers, sheet_files, write_sheet
+from sibe_jax.pipeline.codebook import Codebook, Frame
+from sibe_jax.pipeline.commands import Paths, Recipe, opened, published
+from sibe_jax.pipeline.plan import Pipeline
+from sibe_jax.pipeline.prevalence import prevalence
+from sibe_jax.report.privacy import mask
+from sibe_jax.report.tables import markdown
+from sibe_jax.runtime.progress import log
+
+PER_ARCHETYPE = 50
+# Two people hardly ever agree on every one of this many texts.
+_TOO_MANY_TO_MATCH = 50
+
+
+def sample(workdir: str | Path, output: str | Path, per_archetype: int = PER_ARCHETYPE) -> str:
+    """Draws among the texts not yet coded. Until answers are read, the same call gives the same sheet."""
+    output = Path(output)
+    if output.suffix.lower() not in (".csv", ".xlsx"):
+        raise InputError(f"--output must be a .csv or .xlsx file, not {output}.")
+    if per_archetype < 2:
+        raise InputError("--per_archetype must be at least 2, one for each belief label.")
+    if taken := [path for path in sheet_files(output) if path.exists()]:
+        raise InputError(f"{taken[0]} exists, and may hold someone's coding: choose another --output.")
+    with opened(workdir, Recipe()) as pipeline:
+        if pipeline.owns(output):
+            raise InputError(f"--output {output} is one of the workdir's results: choose another name.")
+        book = _codebook(pipeline)
+        frame, wanted = book.frame, np.ones(len(book.frame.texts), bool)
+        for question in QUESTIONS:
+            wanted[book.coded(question, unchanged_only=True, unsure=0).texts] = False
+        if not wanted.any():
+            raise InputError("Every text has been coded: there is nothing left to sample.")
+        # Another design gets other random numbers, since rounds are weighted as independent.
+        state = hashlib.sha256(np.stack([frame.archetypes, frame.labels, wanted]).astype("<i8").tobytes())
+        random = np.random.default_rng([pipeline.config.seed, per_archetype, *state.digest()])
+        most = min(per_archetype, len(wanted))
+        design = draw(frame.archetypes, frame.labels, frame.copies, wanted, most, random)
+        about = [
+            {"archetype": mask(row["name"]), "keywords": mask(row["keywords"])}
+            for row in pipeline.cluster().facts["archetypes"]
+        ]
+        rows = [
+            {"item": item, "text": mask(frame.texts[text]), **about[frame.archetypes[text]]}
+            for item, text in zip(book.add_sheet(design), design.drawn, strict=True)
+        ]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    write_sheet(output, rows)
+    return (
+        f"Wrote {len(rows):,} texts to {output}, and the coders' instructions to"
+        f" {sheet_files(output)[-1] if output.suffix.lower() == '.csv' else 'its first sheet'}.\n"
+        f"Give each coder a copy, then run: sibe coded --workdir={workdir} --input=FILE[,FILE]"
+    )
+
+
+def coded(workdir: str | Path, inputs: Paths, sheet: str | None = None, replace: bool = False) -> str:
+    """Stores every file's answers or none. With `replace`, they may correct answers from another file."""
+    paths = list_files(inputs)
+    with opened(workdir, Recipe()) as pipeline:
+        book = _codebook(pipeline)
+        readings = [
+            (source, coder, read_answers(path, coder, sheet))
+            for path, (source, coder) in zip(paths, _sources(paths, sheet, book), strict=True)
+        ]
+        _check(readings, book, replace)
+        lines = [_store(book, *reading) for reading in readings]
+        lines += _compare_coders(book)
+        summary, measures = published(pipeline), prevalence(pipeline).facts["agreement"] or {}
+        table = markdown([{"measure": name, "value": x} for name, x in measures.items()]) if measures else ""
+        return "\n".join([*lines, "", table, summary])
+
+
+def _codebook(pipeline: Pipeline) -> Codebook:
+    # Coders rate the archetypes that the user saw, so these must not be found anew.
+    pipeline.workdir.frozen = True
+    pipeline.cluster()
+    pipeline.workdir.frozen = False
+    return Codebook(pipeline.workdir, Frame.load(pipeline.workdir))
+
+
+def _sources(paths: Sequence[Path], sheet: str | None, book: Codebook) -> list[tuple[str, str]]:
+    """Each file's full name, and its coder's: the file's own, with its folder's where two are namesakes."""
+    earlier = {reading["path"]: reading["coder"] for reading in book.readings}
+    stems, sources = Counter(normal_name(path.stem) for path in paths), []
+    for path in map(Path.resolve, paths):
+        folder = path.parent.name if stems[normal_name(path.stem)] > 1 else ""
+        source = f"{path} ({sheet})" if sheet else str(path)
+        sources.append((source, earlier.get(source, normal_name(f"{folder} {path.stem} {sheet or ''}"))))
+    return sources
+
+
+def _check(readings: Sequence[tuple[str, str, list[Answer]]], book: Codebook, replace: bool) -> None:
+    stored, given = book.latest(), {}
+    for source, _, answers in readings:
+        for place, item, coder, question, value in answers:
+            if item in book.items_of_other_corpora:
+                raise InputError(
+                    f"{place}: this sheet was drawn before the corpus changed, so it no longer represents it;"
+                    " run on the earlier input again, or draw a new sample."
+                )
+            if item not in book.items:
+                raise InputError(
+                    f"{place}: the item {quoted(item)} is not from this workdir's samples; check --workdir,"
+                    " and that the item column is unchanged."
+                )
+            key = item, coder, question
+            if (first := given.setdefault(key, (value, place)))[0] != value:
+                raise InputError(
+                    f"{place}: {coder!r} gave this item another answer in {first[1]}; keep one, or tell the"
+                    " coders apart by file name or in a column named coder."
+                )
+            if key in stored and stored[key][0] != value and stored[key][1] != source and not replace:
+                raise InputError(
+                    f"{place}: {coder!r} gave this item another answer in {stored[key][1]}; add --replace if"
+                    " this corrects it, or rename the file or column if it is another coder's."
+                )
+
+
+def _store(book: Codebook, source: str, coder: str, answers: list[Answer]) -> str:
+    stored, given = book.latest(), {answer[1:4]: answer.value for answer in answers}
+    new = [(*key, value) for key, value in given.items() if key not in stored or stored[key][0] != value]
+    line = f"{Path(source).name}: {len(given):,} answers by {', '.join(sorted({each.coder for each in answers}))}"
+    if unsure := sum(value is None for value in given.values()):
+        line += f"; {unsure:,} unsure, and left out"
+    if changed := sum(each[:3] in stored for each in new):
+        line += f"; {changed:,} replace earlier ones"
+    if not new:
+        return f"{line}; none is new."
+    return f"{line}; kept in {book.workdir.address(book.add_reading(source, coder, new))}"
+
+
+def _compare_coders(book: Codebook) -> list[str]:
+    belief, lines = book.coded(BELIEF), []
+    for pair in itertools.combinations(range(len(belief.coders)), 2):
+        answers, names = belief.answers[:, pair], " and ".join(belief.coders[each] for each in pair)
+        if shared := int((~np.isnan(answers)).all(1).sum()):
+            kappa = agreement.cohen_kappa(answers)
+            shown = "undefined, as both always gave one answer" if kappa is None else f"{kappa:.2f}"
+            lines.append(f"{names} both coded {shared:,} texts: Cohen's kappa {shown}.")
+            if kappa == 1 and shared >= _TOO_MANY_TO_MATCH:
+                log.warning(
+                    "%s never differ. If they are one person, delete one's coding-answers file.", names
+                )
+    return lines

@@ -1,0 +1,182 @@
+"""How much of each archetype is conspiratorial, and how well that is known."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sibe_jax.classifier.labels import positive_column
+from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.errors import InputError
+from sibe_jax.findings import agreement
+from sibe_jax.findings.shares import CodedShares, binomial, error_range
+from sibe_jax.pipeline import files
+from sibe_jax.pipeline.codebook import Codebook, Coded, Frame, record_names
+from sibe_jax.pipeline.plan import FINETUNED, Pipeline
+from sibe_jax.report.tables import columns_of, write_csv
+from sibe_jax.runtime.workdir import Result, file_digest, key_of
+from sibe_jax.runtime.writer import on_writer
+
+Confusion = list[list[int]]
+Row = dict[str, Any]
+_ADVICE = " For corrected shares, have people code a sample: see `sibe sample`."
+
+
+def prevalence(pipeline: Pipeline) -> Result:
+    clustered, workdir, confusion = pipeline.cluster(), pipeline.workdir, measured_error(pipeline)
+    records = on_writer(
+        lambda: [file_digest(workdir / f"stages/{name}.json") for name in record_names(workdir, "coding-")]
+    )
+    source = "classifier" if pipeline.classifier else "column"
+
+    def build(out: Path) -> dict[str, Any]:
+        facts = _uncoded(pipeline, clustered.facts["archetypes"], source, confusion)
+        if record_names(workdir):
+            _add_coding(facts, Codebook(workdir, Frame.load(workdir)), source)
+        rows = [{**row, "basis": facts["basis"]} for row in facts["rows"]]
+        write_csv(out / "prevalence.csv", columns_of(rows), rows)
+        return facts
+
+    key = key_of(clustered.digest, clustered.facts["archetypes"], source, confusion, records)
+    return workdir.stage("prevalence", key, files.OUTPUTS["prevalence"], build)
+
+
+def measured_error(pipeline: Pipeline) -> Confusion | None:
+    """[[tn, fp], [fn, tp]] on the validation texts of a classifier that sibe trained."""
+    if pipeline.classifier is None:
+        return None
+    if pipeline.classifier == FINETUNED:
+        return (pipeline.workdir.read("finetune") or {})["facts"]["validation"]["confusion"]
+    checkpoint = find_checkpoint(pipeline.locate(pipeline.classifier))
+    if not (path := checkpoint.folder / "sibe_validation.json").exists():
+        return None
+    try:
+        record = json.loads(path.read_text(encoding="utf-8"))
+        version, confusion = record["format"], np.array(record.get("confusion", ()))
+    except (ValueError, KeyError, TypeError):
+        version, confusion = 1, np.array(())
+    if version != 1:
+        raise InputError(f"{path} is in format {version}: upgrade sibe-jax to open it.")
+    if confusion.shape != (2, 2) or confusion.dtype.kind != "i" or confusion.min() < 0:
+        raise InputError(f"{path} is damaged: restore it, or delete it to go on with no measured error.")
+    return (
+        confusion if positive_column(checkpoint, pipeline.positive_label) else np.flip(confusion)
+    ).tolist()
+
+
+def _uncoded(
+    pipeline: Pipeline, archetypes: list[Row], source: str, confusion: Confusion | None
+) -> dict[str, Any]:
+    root = pipeline.workdir.root
+    copies, labels = files.load_index(root).counts, files.load_array(root / files.PARTITION, "labels")
+    totals = {name: sum(row[name] for row in archetypes) for name in ("messages", "conspiratorial")}
+    rows = []
+    for each in [*archetypes, {"archetype": "all", "name": "All", **totals}]:
+        share = each["conspiratorial"] / each["messages"]
+        low = high = None
+        if source == "column":
+            _, low, high = binomial(each["conspiratorial"], each["messages"])
+        elif confusion is not None:
+            its_copies = copies if each["archetype"] == "all" else copies[labels == each["archetype"]]
+            _, low, high = error_range(share, its_copies, confusion)
+        row = {name: each[name] for name in ("archetype", "name", "messages")}
+        row |= {"classifier_share": share, "share": share, "low": low, "high": high, "coded": 0}
+        rows.append(row | dict.fromkeys(("fit_share", "fit_low", "fit_high")))
+    return {"rows": rows, "basis": source, "note": _uncoded_note(source, confusion), "agreement": None}
+
+
+def _uncoded_note(source: str, confusion: Confusion | None) -> str:
+    if source == "column":
+        return (
+            "The share is that of the messages which the belief column marks, with a 95% binomial (Wilson)"
+            " interval. The interval takes the column's labels as true and the messages as independent."
+        )
+    opening = "The share is the classifier's: that of the messages it flags, not corrected for its errors."
+    if confusion is None:
+        return f"{opening} This classifier came with no measured error, so no range can be given.{_ADVICE}"
+    (true_0, false_1), (false_0, true_1) = confusion
+    return (
+        f"{opening} In validation it flagged {false_1} of {true_0 + false_1} other texts, and missed"
+        f" {false_0} of {false_0 + true_1} conspiratorial ones. The range holds the true share if the"
+        " classifier errs no more often in that archetype than those counts allow (their 95% limits). It may"
+        f" err more on some subjects, or on messages unlike its training texts.{_ADVICE}"
+    )
+
+
+def _add_coding(facts: dict[str, Any], book: Codebook, source: str) -> None:
+    from sibe_jax.findings.sheets import BELIEF, FIT
+
+    frame, rows = book.frame, facts["rows"]
+    belief, fit = book.coded(BELIEF), book.coded(FIT, unchanged_only=True)
+    measures = _between_coders(belief, "") | _between_coders(fit, " on fit")
+    if len(belief.texts):
+        shares = _fill(rows, ("share", "low", "high", "coded"), belief, frame)
+        measures |= _against_labels(
+            belief, frame, shares, "classifier" if source == "classifier" else "belief column"
+        )
+        coders = "one coder" if len(belief.coders) == 1 else f"{len(belief.coders)} coders"
+        facts["basis"] = "coded"
+        facts["note"] = (
+            f"The share is estimated from a stratified random sample of {len(belief.texts):,} texts, coded by"
+            f" {coders}, and counts every copy of a text. Its 95% interval covers sampling error, whatever the"
+            f" {source}'s errors are in each archetype. It takes the coders' majority as true; a tie counts half."
+        )
+        if unknown := sum(not row["coded"] for row in rows):
+            facts["note"] += f" Archetypes with no coded text ({unknown}) have an interval of 0 to 100%."
+    if len(fit.texts):
+        _fill(rows, ("fit_share", "fit_low", "fit_high", "rated"), fit, frame)
+        rated = [row.pop("rated") for row in rows]
+        for row, count in zip(rows, [*rated[:-1], min(rated)], strict=True):
+            if not count:
+                row.update(fit_share=None, fit_low=None, fit_high=None)
+        facts["note"] += (
+            " Fit is the share of messages that coders would say fit their archetype, with a 95% interval."
+        )
+    if outdated := len(book.coded(FIT).texts) - len(fit.texts):
+        facts["note"] += (
+            f" The fit ratings of {outdated:,} texts are set aside, as their archetypes have changed."
+        )
+    if aside := book.set_aside():
+        facts["note"] += (
+            f" {aside:,} coded texts are kept but not used: they were sampled before the corpus changed."
+        )
+    facts["agreement"] = {name: value for name, value in measures.items() if value is not None} or None
+
+
+def _fill(rows: list[Row], names: tuple[str, ...], coded: Coded, frame: Frame) -> CodedShares:
+    """Sets each row's estimate, its two limits and its number of coded texts, under `names`."""
+    values = np.full(len(frame.copies), np.nan)
+    values[coded.texts] = agreement.verdicts(coded.answers)
+    shares = CodedShares(values, frame.copies, coded.chances, frame.archetypes, frame.labels)
+    counts = np.bincount(frame.archetypes[coded.texts], minlength=len(rows)).tolist()
+    for row in rows:
+        archetype = None if row["archetype"] == "all" else row["archetype"]
+        count = len(coded.texts) if archetype is None else counts[archetype]
+        row.update(zip(names, (*shares.of(archetype), count), strict=True))
+    return shares
+
+
+def _between_coders(coded: Coded, subject: str) -> dict[str, float | None]:
+    name, kappa = (
+        ("Cohen's", agreement.cohen_kappa) if len(coded.coders) == 2 else ("Fleiss'", agreement.fleiss_kappa)
+    )
+    return {
+        f"{name} kappa between coders{subject}": kappa(coded.answers),
+        f"Agreement between coders{subject}": agreement.observed_agreement(coded.answers),
+    }
+
+
+def _against_labels(coded: Coded, frame: Frame, shares: CodedShares, source: str) -> dict[str, float | None]:
+    verdicts = agreement.verdicts(coded.answers)
+    pairs = np.column_stack([verdicts, frame.labels[coded.texts]])[verdicts != 0.5]
+    precision, flagged = shares.of(label=1).share, np.average(frame.labels, weights=frame.copies)
+    # Each needs coded texts of both labels to be more than a guess.
+    known, overall = np.ptp(frame.labels[coded.texts]) > 0, shares.of().share
+    return {
+        f"Cohen's kappa of coders with the {source}": agreement.cohen_kappa(pairs),
+        f"Precision of the {source} in the corpus": precision if known else None,
+        f"Recall of the {source} in the corpus": float(precision * flagged / overall)
+        if known and overall
+        else None,
+    }
