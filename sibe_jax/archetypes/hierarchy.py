@@ -4,16 +4,14 @@ import functools
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.cluster.hierarchy import fcluster
+from scipy.cluster.hierarchy import leaves_list
 
+from sibe_jax.archetypes.refinement import Labels, compact, refined_merges
 from sibe_jax.archetypes.space import Space
 from sibe_jax.archetypes.ward import ward
-from sibe_jax.vectors import centroids, principal_axes, renumber, squared_distances
-
-Labels = Int[np.ndarray, " points"]
+from sibe_jax.vectors import principal_axes
 
 _REFINE_FROM = 60
-_MOST_MOVES = 30
 
 
 def reduce(points: Float[np.ndarray, "points width"], variance: float) -> Float[np.ndarray, "points kept"]:
@@ -45,47 +43,47 @@ class Hierarchy:
     def space(self) -> Space:
         return Space(self.points, self._seed)
 
+    @functools.cached_property
+    def _leaves(self) -> Int[np.ndarray, " points"]:
+        return leaves_list(self.linkage)
+
     def cut(self, k: int) -> Labels:
-        """At most k clusters: fewer where merges tie."""
-        return fcluster(self.linkage, k, "maxclust").astype(np.int64) - 1
+        """At most k clusters: fewer where merges tie. Like SciPy's `fcluster`, but it walks only the top."""
+        count, heights = len(self.points), self.linkage[:, 2]
+        if k >= count:
+            return np.arange(count)
+        first_undone = count + np.searchsorted(heights, heights[count - 1 - k], side="right")
+        labels, label = np.empty(count, np.int64), 0
+        # Each node, with the place of its first leaf.
+        waiting = [(2 * count - 2, 0)]
+        while waiting:
+            node, first = waiting.pop()
+            if node < first_undone:
+                labels[self._leaves[first : first + self._size(node)]] = label
+                label += 1
+            else:
+                left, right = map(int, self.linkage[node - count, :2])
+                sides = [(right, first + self._size(left)), (left, first)]
+                # SciPy numbers a single point after the cluster that it joins.
+                waiting += sides[::-1] if left < count <= right else sides
+        return labels
+
+    def _size(self, node: int) -> int:
+        return 1 if node < len(self.points) else int(self.linkage[node - len(self.points), 3])
 
     def cuts(self, k_min: int, k_max: int, refine: bool) -> dict[int, Labels]:
-        """Partitions by their number of clusters. If none is in range, the finest below it."""
+        """Partitions by their number of clusters. If none is in range, the finest below it.
+
+        Their labels have the smallest integer type that holds the number.
+        """
         if refine:
             start = min(max(_REFINE_FROM, k_max), max(k_max, len(self.points) // 3))
             if start not in self._refined:
-                self._refined[start] = _refined_merges(self.points, self.cut(start))
+                self._refined[start] = refined_merges(self.points, self.cut(start))
             found = self._refined[start]
         else:
-            found = {int(labels.max()) + 1: labels for labels in map(self.cut, range(k_min, k_max + 1))}
+            found = {
+                int(labels.max()) + 1: compact(labels) for labels in map(self.cut, range(k_min, k_max + 1))
+            }
         finest = max(k for k in found if k <= k_max)
         return {k: found[k] for k in sorted(found) if min(k_min, finest) <= k <= k_max}
-
-
-def _refined_merges(points: Float[np.ndarray, "points width"], labels: Labels) -> dict[int, Labels]:
-    """Ward's merges, with Lloyd's moves after each: both lower the same sum of squares.
-
-    Ward alone never undoes an early choice, so a small change in the points can reshape its top.
-    """
-    found = {}
-    while True:
-        labels = _settle(points, labels)
-        sizes, centres = np.bincount(labels), centroids(points, labels)
-        found[len(sizes)] = labels
-        if len(sizes) <= 2:
-            return found
-        costs = squared_distances(centres, centres) / (1 / sizes + 1 / sizes[:, None])
-        np.fill_diagonal(costs, np.inf)
-        a, b = np.unravel_index(costs.argmin(), costs.shape)
-        labels = renumber(np.where(labels == b, a, labels))
-
-
-def _settle(points: Float[np.ndarray, "points width"], labels: Labels) -> Labels:
-    for _ in range(_MOST_MOVES):
-        centres = centroids(points, labels)
-        scores = points @ centres.T
-        scores -= (centres * centres).sum(1) / 2
-        labels, before = renumber(scores.argmax(1)), labels
-        if np.array_equal(labels, before):
-            break
-    return labels
