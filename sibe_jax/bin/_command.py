@@ -45,7 +45,7 @@ HELP = {
 }
 READING = ("text_column", "include_private_chats", "date_order", "sheet", "since", "until", "chats")
 HOSTS = ("coordinator", "hosts", "host_id", "cluster", "profile")
-_SWITCHES = ("include_private_chats", "no_text", "undo", "random_weights", "tuned")
+_SWITCHES = ("include_private_chats", "no_text", "undo", "replace", "random_weights", "tuned")
 
 
 def _at_home(value: Any) -> Any:

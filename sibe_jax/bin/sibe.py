@@ -18,6 +18,8 @@ NAMES = (
     "report",
     "rename",
     "merge",
+    "sample",
+    "coded",
     "classify",
     "assign",
     "compare",

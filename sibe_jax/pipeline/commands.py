@@ -10,6 +10,7 @@ from sibe_jax.corpus import ReadOptions, list_files
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
+from sibe_jax.pipeline.profiles import check_lexicon
 from sibe_jax.pipeline.publishing import publish
 from sibe_jax.report.summary import run_summary
 from sibe_jax.report.tables import markdown
@@ -68,7 +69,16 @@ def opened(
                 raise InputError(
                     "This command doesn't train the classifier: change its settings with `sibe finetune`."
                 )
+        if config.report.lexicon:
+            # A later command may start from another folder.
+            config = config.override({"report.lexicon": str(Path(config.report.lexicon).absolute())})
         yield Pipeline(folder, config)
+
+
+def _check_present(inputs: Paths) -> None:
+    """Before a workdir is made for them. An address is fetched only once, later."""
+    if local := [path for path in inputs if "://" not in str(path)]:
+        list_files(local)
 
 
 def published(pipeline: Pipeline) -> str:
@@ -87,7 +97,7 @@ def run(
     """Every stage. Returns the archetype table and the checks on it, as text."""
     if sum(source is not None for source in (labelled, classifier, options.belief_column)) != 1:
         raise InputError("Give exactly one of --labelled, --classifier and --belief_column.")
-    list_files(inputs)
+    _check_present(inputs)
     with opened(
         workdir, Recipe(recipe.name or "default", recipe.changes), starts=True, trains=True
     ) as pipeline:
@@ -96,6 +106,7 @@ def run(
         if labelled is not None:
             finetune = pipeline.prepare_finetune(labelled, dataclasses.replace(options, group_column=None))
         pipeline.check(download=False)
+        check_lexicon(pipeline)
         pipeline.ingest(inputs, options, for_fitting=True)
         for warning in pipeline.languages()["warnings"]:
             log.warning("%s", warning)
@@ -114,7 +125,7 @@ def demo(workdir: str | Path, recipe: Recipe) -> str:
 
 
 def ingest(inputs: Paths, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS) -> str:
-    list_files(inputs)
+    _check_present(inputs)
     with opened(workdir, recipe, starts=True) as pipeline:
         pipeline.ingest(inputs, options, for_fitting=False)
         if options.belief_column is not None:
@@ -147,6 +158,7 @@ def stage(
             pipeline.use_classifier(classifier, positive_label)
         pipeline.corpus()
         pipeline.check()
+        check_lexicon(pipeline)
         pipeline.goal = "report" if name == "cluster" else name
         getattr(pipeline, name)()
         pipeline.remember()

@@ -108,10 +108,10 @@ class Pipeline:
         )
 
     def ingest(self, paths: Sequence[str | Path], options: ReadOptions, for_fitting: bool) -> Result:
-        sources = list_files(paths)
+        sources, named = list_files(paths), [given for given in paths if Path(given).exists()]
         for path in sources:
             inside = path.resolve().is_relative_to(self.workdir.root.resolve())
-            if self.owns(path) or (inside and not any(path.samefile(given) for given in paths)):
+            if self.owns(path) or (inside and not any(path.samefile(given) for given in named)):
                 raise InputError(
                     f"The input {path} is in the workdir, among its results: use another workdir."
                 )
@@ -120,7 +120,7 @@ class Pipeline:
         def build(out: Path) -> dict[str, Any]:
             from sibe_jax.pipeline.ingest import write_corpus
 
-            facts = write_corpus(out, paths, options)
+            facts = write_corpus(out, sources, options)
             if for_fitting:
                 checks.check_corpus(facts, self.config)
                 self.check()
