@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sibe_jax.encoders.layers import dropout
+from sibe_jax.encoders.layers import attention, dropout
+from sibe_jax.encoders.packing import Batch
 
 ONES = np.ones((512, 384), np.float32)
+ROWS = np.arange(512, dtype=np.uint32)
 
 
 def dropped(rate, seed, site=0):
-    return np.asarray(dropout(jnp.asarray(ONES), rate, np.uint32(seed), site))
+    return np.asarray(dropout(jnp.asarray(ONES), rate, np.uint32(seed), site, ROWS))
 
 
 def assert_independent(a, b):
@@ -37,11 +39,28 @@ def test_masks_are_independent_across_seeds_sites_and_places(seed):
         assert_independent(y.ravel()[lag:], y.ravel()[:-lag])
 
 
+def test_a_mask_follows_its_row_wherever_that_is_packed():
+    order = np.random.default_rng(0).permutation(ROWS)[:100]
+    assert_array_equal(dropout(ONES[:100], 0.3, np.uint32(3), 0, order), dropped(0.3, 3)[order])
+
+
+def test_attention_masks_are_independent_across_heads_queries_and_keys():
+    tokens, heads = 128, 8
+    index = np.arange(tokens, dtype=np.uint32)
+    batch = Batch(((1, tokens),), index, index, index * 0, index + 1000, index[:1])
+    # With equal scores and one-hot values, the output is the mask.
+    zeros, values = jnp.zeros((tokens, heads, tokens)), jnp.eye(tokens)[:, None].repeat(heads, 1)
+    lost = np.asarray(attention(zeros, zeros, values, batch, jnp.dtype("float32"), 0.1, np.uint32(5))) == 0
+    assert abs(lost.mean() - 0.1) < 5 * np.sqrt(0.09 / lost.size)
+    for shift in ((1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 0, 1), (1, 0, -1), (1, 1, 0)):
+        assert_independent(lost, np.roll(lost, shift, (0, 1, 2)))
+
+
 def test_the_backward_pass_uses_the_same_mask():
-    gradient = jax.grad(lambda x: dropout(x, 0.3, np.uint32(3)).sum())(ONES)
+    gradient = jax.grad(lambda x: dropout(x, 0.3, np.uint32(3), 0, ROWS).sum())(ONES)
     assert_array_equal(gradient, dropped(0.3, 3))
 
 
 def test_no_seed_or_no_rate_drops_nothing():
-    assert_array_equal(dropout(ONES, 0.5, None), ONES)
+    assert_array_equal(dropout(ONES, 0.5, None, 0, ROWS), ONES)
     assert_array_equal(dropped(0, 1), ONES)

@@ -1,10 +1,14 @@
 """Encoder outputs against Hugging Face's PyTorch models."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
 import transformers
 from numpy.testing import assert_allclose
+from scipy.special import softmax
+from tqdm import tqdm
 
 from sibe_jax import Encoder, InputError
 
@@ -70,6 +74,39 @@ def test_long_texts_are_cut_and_counted(tiny_model, family, max_length):
     encoded = Encoder.from_pretrained(folder, max_length=max_length).run(texts, vectors=True, logits=False)
     assert encoded.truncated == 2
     assert_close(encoded.vectors, reference(folder, texts, max_length=limit))
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize("column", [0, 2])
+def test_long_texts_can_be_read_whole(tiny_model, synthetic, family, column):
+    folder, words = tiny_model(family, ("a", "b", "c")), " ".join(synthetic.texts).split()
+    # Ten words fit in a window, and each window starts eight words after the one before.
+    starts = {0: [0], 10: [0], 11: [0, 8], 18: [0, 8], 19: [0, 8, 16], 45: [0, 8, 16, 24, 32, 40]}
+    texts = [" ".join(words[count : 2 * count]) for count in starts]
+    encoder = Encoder.from_pretrained(folder, max_length=12, head=True)
+    encoded = encoder.run(texts, vectors=True, logits=True, whole=True, column=column)
+    windows = [
+        " ".join(t.split()[i : i + 10]) for t, at in zip(texts, starts.values(), strict=True) for i in at
+    ]
+    owners = np.repeat(range(len(texts)), list(map(len, starts.values())))
+    vectors, logits = reference(folder, windows), reference(folder, windows, head=True)
+    sizes, chances = np.array([len(w.split()) + 2 for w in windows]), softmax(logits, 1)[:, column]
+    for text in range(len(texts)):
+        own = owners == text
+        assert_close(encoded.vectors[text], np.average(vectors[own], 0, sizes[own]))
+        assert_close(encoded.logits[text], logits[own][chances[own].argmax()])
+    assert encoded.truncated == 0
+    assert_close(encoder.run(texts, vectors=True, logits=False, whole=True).vectors, encoded.vectors)
+    with pytest.raises(InputError, match="column"):
+        encoder.run(texts, vectors=False, logits=True, whole=True)
+
+
+def test_one_bar_counts_the_texts_of_several_calls(tiny_model, synthetic):
+    encoder, bar = Encoder.from_pretrained(tiny_model()), tqdm(file=io.StringIO())
+    for texts in (synthetic.texts * 2, [], TEXTS):
+        before = bar.n
+        encoder.run(texts, vectors=True, logits=False, bar=bar)
+        assert bar.n - before == len(texts)
 
 
 def test_a_hundred_lengths_need_few_compilations(tiny_model, compilations):

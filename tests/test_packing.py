@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from sibe_jax.classifier.batches import plan_batches
+from sibe_jax.classifier.batches import plan_parts
 from sibe_jax.encoders.hub import find_checkpoint
-from sibe_jax.encoders.packing import assemble, first_fit, pack_all, row_widths
+from sibe_jax.encoders.packing import EMPTY, assemble, first_fit, pack_all, row_widths
 from sibe_jax.encoders.tokens import Tokens
 
 
@@ -17,7 +17,14 @@ def tokens_of(lengths):
     """Every token has its own id."""
     lengths = np.asarray(lengths)
     positions = np.concatenate([np.arange(length) for length in lengths])
-    return Tokens(np.arange(len(positions)) + 1, positions, np.cumsum(lengths) - lengths, lengths, 0)
+    return Tokens(
+        np.arange(len(positions)) + 1,
+        positions,
+        np.cumsum(lengths) - lengths,
+        lengths,
+        0,
+        np.arange(len(lengths)),
+    )
 
 
 def chat_lengths(seed, count):
@@ -25,6 +32,7 @@ def chat_lengths(seed, count):
 
 
 def check_batch(tokens, batch, texts):
+    texts = texts[texts != EMPTY]
     batch, widths = jax.device_get(batch), row_widths(batch.shape)
     row_of = np.repeat(np.arange(len(widths)), widths)
     assert len(batch.ids) == len(row_of)
@@ -32,6 +40,7 @@ def check_batch(tokens, batch, texts):
         places, count = np.flatnonzero(batch.segments == slot), tokens.lengths[text]
         assert_array_equal(batch.ids[places], tokens.ids[tokens.starts[text] :][:count])
         assert_array_equal(batch.positions[places], np.arange(count))
+        assert_array_equal(batch.origins[places], tokens.starts[text] + np.arange(count))
         assert batch.starts[slot] == places[0]
         assert row_of[places[0]] == row_of[places[-1]]
     assert (batch.segments < len(batch.starts)).sum() == tokens.lengths[texts].sum()
@@ -45,7 +54,7 @@ def test_every_text_is_packed_once(lengths, batch_tokens):
     tokens, packed = tokens_of(lengths), []
     for batch, texts in pack_all(tokens, batch_tokens, 384):
         check_batch(tokens, batch, texts)
-        packed += texts.tolist()
+        packed += texts[texts != EMPTY].tolist()
     assert sorted(packed) == list(range(len(lengths)))
 
 
@@ -63,14 +72,22 @@ def test_first_fit_says_when_texts_do_not_fit():
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("batch_size", [1, 16])
-def test_training_batches_fit_a_few_shapes(tiny_model, seed, batch_size):
+@pytest.mark.parametrize(
+    ("batch_size", "devices", "accumulate"), [(1, 1, 1), (16, 1, 1), (16, 3, 2), (5, 8, 4)]
+)
+def test_training_batches_fit_a_few_shapes(tiny_model, seed, batch_size, devices, accumulate):
     large = dataclasses.replace(find_checkpoint(tiny_model()).architecture, width=1024, depth=24)
     tokens = tokens_of(chat_lengths(seed, 403))
     batches = np.split(np.arange(403), range(batch_size, 403, batch_size))
-    plans = plan_batches([tokens.lengths[members].tolist() for members in batches], large)
-    assert len({shape for shape, _ in plans}) <= 8
-    for members, (shape, rows) in zip(batches, plans, strict=True):
-        batch, texts = assemble(tokens, [members[row].tolist() for row in rows], shape, batch_size)
-        assert sorted(texts) == members.tolist()
-        check_batch(tokens, batch, texts)
+    plans = plan_parts(batches, tokens.lengths, large, devices, accumulate)
+    assert len({part[1:] for parts in plans for part in parts}) <= 8
+    assert len(plans[0]) == (2 if devices == 3 else 1)
+    for members, parts in zip(batches, plans, strict=True):
+        packed = []
+        for shares, shape, slots in parts:
+            assert len(shares) == devices
+            for rows in shares:
+                batch, texts = assemble(tokens, [rows], shape, slots)
+                check_batch(tokens, batch, texts)
+                packed += texts[texts != EMPTY].tolist()
+        assert sorted(packed) == members.tolist()

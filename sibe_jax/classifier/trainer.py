@@ -1,32 +1,33 @@
-"""Optimiser steps on packed batches, one compiled stage at a time."""
+"""Optimiser steps on packed batches, one compiled stage at a time, with each device taking its share."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from sibe_jax.classifier.batches import plan_batches
+from sibe_jax.classifier import steps
+from sibe_jax.classifier.batches import Part, plan_parts
 from sibe_jax.encoders.encoder import Encoder
-from sibe_jax.encoders.layers import Seed
 from sibe_jax.encoders.model import Embeddings, Stage, apply_stage
-from sibe_jax.encoders.packing import Batch, Rows, Shape, assemble
-from sibe_jax.runtime.adam import ADAM
-
-# Marks a slot that holds no text.
-_NO_LABEL = -1
+from sibe_jax.encoders.packing import EMPTY, assemble
+from sibe_jax.runtime.mesh import mesh, paced, place
+from sibe_jax.runtime.shards import lengths_of, split, trimmed, whole, zeros_like
+from sibe_jax.settings import DeviceSettings
 
 
 class Trainer:
     """Trains `encoder` in place: Adam, a linear decay to zero and a clipped gradient norm.
 
     Only the word vectors that occur in `texts` are optimised. With no weight decay the others would
-    never move, and in a small model they are most of the optimiser's work.
+    never move, and in a small model they are most of the optimiser's work. Every host must make the
+    same calls.
     """
 
     def __init__(
@@ -37,128 +38,126 @@ class Trainer:
         learning_rate: float,
         clip_norm: float,
         dropout_seed: int | None,
+        devices: DeviceSettings = DeviceSettings(),  # noqa: B008 (frozen)
     ) -> None:
-        self.encoder, self._labels = encoder, labels
+        self.encoder, self._labels, self._devices = encoder, labels.astype(np.int32), devices
         self._learning_rate, self._clip_norm, self._dropout_seed = learning_rate, clip_norm, dropout_seed
         tokens = encoder.tokenize(texts)
         self.word_ids, compact_ids = np.unique(tokens.ids, return_inverse=True)
         self.tokens = dataclasses.replace(tokens, ids=compact_ids)
         self._all_words = np.array(_words(encoder.stages[0]))
-        self._stages = [_with_words(encoder.stages[0], self._all_words[self.word_ids]), *encoder.stages[1:]]
-        self._moments: list[optax.OptState] = []
+        stages = [_with_words(encoder.stages[0], self._all_words[self.word_ids]), *encoder.stages[1:]]
         # Steps reuse the weights' buffers, so the encoder has none until `publish`.
         encoder.stages = []
+        self._lengths = [lengths_of(stage, devices.shard_weights) for stage in stages]
+        self._stages = list(map(split, stages, self._lengths))
+        self._moments: list[optax.ScaleByAdamState] = []
 
     def publish(self) -> None:
         """Gives the encoder the current weights, to use until the next step."""
-        self._all_words[self.word_ids] = _words(self._stages[0])
-        self.encoder.stages = [_with_words(self._stages[0], self._all_words), *self._stages[1:]]
+        stages = list(map(whole, self._stages, self._lengths))
+        self._all_words[self.word_ids] = _words(stages[0])
+        self.encoder.stages = [_with_words(stages[0], self._all_words), *stages[1:]]
 
-    def plan(self, batches: Sequence[Int[np.ndarray, " batch"]]) -> list[tuple[Rows, Shape, int]]:
-        """For each batch of text indices: its rows, its shape and its number of slots."""
-        lengths = [self.tokens.lengths[members].tolist() for members in batches]
-        plans, slots = plan_batches(lengths, self.encoder.checkpoint.architecture), max(map(len, batches))
-        return [
-            ([members[row].tolist() for row in rows], shape, slots)
-            for members, (shape, rows) in zip(batches, plans, strict=True)
-        ]
+    def state(self) -> dict[str, Any]:
+        """All that steps change, in shapes that no layout affects. The next step reuses its buffers."""
+        self._start_adam()
+        trees = {
+            "weights": self._stages,
+            "means": [moments.mu for moments in self._moments],
+            "squares": [moments.nu for moments in self._moments],
+        }
+        state = {
+            name: jax.tree.leaves(list(map(trimmed, tree, self._lengths))) for name, tree in trees.items()
+        }
+        return {**state, "steps": self._moments[0].count}
 
-    def fill(self, rows: Rows, shape: Shape, slots: int) -> tuple[Batch, Int[np.ndarray, " slots"]]:
-        batch, texts = assemble(self.tokens, rows, shape, slots)
-        labels = np.full(slots, _NO_LABEL, np.int32)
-        labels[: len(texts)] = self._labels[texts]
-        return batch, labels
+    def restore(self, state: dict[str, Any]) -> None:
+        structure, count = jax.tree.structure(self._stages), np.asarray(state["steps"])
+        self.encoder.stages, self._stages, self._moments = [], [], []
+        self._stages, means, squares = (
+            list(map(split, structure.unflatten(state[name]), self._lengths))
+            for name in ("weights", "means", "squares")
+        )
+        self._moments = [_adam_state(count, *pair) for pair in zip(means, squares, strict=True)]
 
-    def pack(
-        self, batches: Sequence[Int[np.ndarray, " batch"]]
-    ) -> Iterator[tuple[Batch, Int[np.ndarray, " slots"]]]:
-        return (self.fill(*planned) for planned in self.plan(batches))
+    def plan(self, batches: Sequence[Int[np.ndarray, " batch"]]) -> list[list[Part]]:
+        """For each batch of text indices, the parts that it is taken in."""
+        architecture = self.encoder.checkpoint.architecture
+        return plan_parts(batches, self.tokens.lengths, architecture, mesh().size, self._devices.accumulate)
 
     def gradients(
-        self, batch: Batch, labels: Int[np.ndarray, " slots"], step: int = 0
+        self, parts: Sequence[Part], step: int = 0
     ) -> tuple[Float[Array, ""], list[Stage], list[Float[Array, ""]]]:
-        """The loss, each stage's gradient, and the gradients' squared norms."""
-        seeds: Sequence = [None] * len(self._stages)
+        """A batch's loss, each stage's gradient, and the gradients' squared norms."""
+        depth = len(self._stages)
+        seeds: Sequence = [None] * depth
         if self._dropout_seed is not None:
-            seeds = list(np.random.SeedSequence([self._dropout_seed, step]).generate_state(len(self._stages)))
-        x, pullbacks = None, []
-        for index, (stage, seed) in enumerate(zip(self._stages, seeds, strict=True)):
-            x, pullback = _forward(stage, x, batch, seed, index == len(self._stages) - 2)
-            pullbacks.append(pullback)
-        loss, cotangent = _cross_entropy(x, labels)
-        gradients, squares = [], []
-        while pullbacks:
-            gradient, square, cotangent = _backward(pullbacks.pop(), cotangent)
-            gradients.append(gradient)
-            squares.append(square)
-        return loss, gradients[::-1], squares
+            seeds = list(np.random.SeedSequence([self._dropout_seed, step]).generate_state(depth))
+        texts = sum(len(row) for part in parts for rows in part.shares for row in rows)
+        gradients: list = [None] * depth
+        squares: list = [None] * depth
+        losses = []
+        for part in parts:
+            if losses:
+                # Parts that were queued together would hold their activations together.
+                jax.block_until_ready(squares)
+            batch, members = assemble(self.tokens, *part)
+            x, pullbacks = None, []
+            for index, stage in enumerate(self._stages):
+                call = stage, x, batch, seeds[index], index == depth - 2, self._lengths[index]
+                if self._devices.rematerialise:
+                    x = paced(apply_stage(*call))
+                    pullbacks.append(functools.partial(steps.forward_and_backward, *call))
+                else:
+                    x, pullback = paced(steps.forward(*call))
+                    pullbacks.append(functools.partial(steps.backward, pullback))
+            labels = place(np.where(members == EMPTY, EMPTY, self._labels[members]), "batches")
+            loss, cotangent = steps.cross_entropy(x, labels, texts)
+            losses.append(loss)
+            for index in reversed(range(depth)):
+                gradients[index], squares[index], cotangent = paced(
+                    pullbacks.pop()(cotangent, gradients[index])
+                )
+        return sum(losses[1:], losses[0]), gradients, squares
 
-    def step(
-        self, batch: Batch, labels: Int[np.ndarray, " slots"], step: int, steps: int
-    ) -> Float[Array, ""]:
-        """Starts step number `step` of `steps`, and returns its loss."""
+    def step(self, parts: Sequence[Part], step: int, total: int) -> Float[Array, ""]:
+        """Starts step number `step` of `total`, and returns its loss."""
         self.encoder.stages = []
-        self._moments = self._moments or [_start_adam(stage) for stage in self._stages]
-        loss, gradients, squares = self.gradients(batch, labels, step)
-        scale, rate = _clip_scale(squares, self._clip_norm), self._learning_rate * (1 - step / steps)
+        self._start_adam()
+        loss, gradients, squares = self.gradients(parts, step)
+        scale, rate = steps.clip_scale(squares, self._clip_norm), self._learning_rate * (1 - step / total)
         for index, (stage, moments) in enumerate(zip(self._stages, self._moments, strict=True)):
-            self._stages[index], self._moments[index] = _update(stage, moments, gradients.pop(0), scale, rate)
+            updated = steps.update(stage, moments, gradients.pop(0), scale, rate)
+            self._stages[index], self._moments[index] = paced(updated)
         return loss
 
     def wait(self) -> None:
         jax.block_until_ready(self._stages)
 
-    def train(self, batches: Sequence[Int[np.ndarray, " batch"]]) -> Iterator[float]:
-        """Takes one step for each batch of text indices, and yields its loss."""
-        for step, (batch, labels) in enumerate(self.pack(batches)):
-            yield float(self.step(batch, labels, step, len(batches)))
+    def train(self, batches: Sequence[Int[np.ndarray, " batch"]], start: int = 0) -> Iterator[float]:
+        """Takes one step for each batch of text indices from `start` on, and yields its loss."""
+        for step, parts in itertools.islice(enumerate(self.plan(batches)), start, None):
+            yield float(self.step(parts, step, len(batches)))
+
+    def _start_adam(self) -> None:
+        self._moments = self._moments or [
+            _adam_state(np.zeros((), np.int32), zeros_like(stage), zeros_like(stage))
+            for stage in self._stages
+        ]
+
+
+def _adam_state(count: Int[np.ndarray, ""], means: Stage, squares: Stage) -> optax.ScaleByAdamState:
+    return optax.ScaleByAdamState(place(count, "replicated"), means, squares)
 
 
 def _words(embeddings: Stage) -> Float[Array, "words width"]:
     assert isinstance(embeddings, Embeddings)
-    return embeddings.words[...]
+    return embeddings.words.get_value()
 
 
 def _with_words(embeddings: Stage, words: Float[np.ndarray, "words width"]) -> Stage:
     copy = jax.tree.map(lambda leaf: leaf, embeddings)
-    copy.words = nnx.Param(jnp.array(words))
+    # A CPU device would share the array's memory.
+    copy.words = nnx.Param(place(words.copy(), "replicated"))
     return copy
-
-
-_start_adam = jax.jit(ADAM.init)
-
-
-@functools.partial(jax.jit, static_argnames="first_tokens_only")
-def _forward(
-    stage: Stage, x: Float[Array, "rows width"] | None, batch: Batch, seed: Seed, first_tokens_only: bool
-) -> tuple[Float[Array, "kept outputs"], Callable]:
-    return jax.vjp(lambda stage, x: apply_stage(stage, x, batch, seed, first_tokens_only), stage, x)
-
-
-@jax.jit
-def _backward(
-    pullback: Callable, cotangent: Float[Array, "kept outputs"]
-) -> tuple[Stage, Float[Array, ""], Float[Array, "rows width"] | None]:
-    gradient, cotangent = pullback(cotangent)
-    return gradient, optax.tree.norm(gradient, squared=True), cotangent
-
-
-@jax.jit
-@jax.value_and_grad
-def _cross_entropy(logits: Float[Array, "slots classes"], labels: Int[Array, " slots"]) -> Float[Array, ""]:
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
-    return losses.mean(where=labels != _NO_LABEL)
-
-
-@jax.jit
-def _clip_scale(squares: list[Float[Array, ""]], clip_norm: float) -> Float[Array, ""]:
-    # The 1e-6 is PyTorch's.
-    return jnp.minimum(1, clip_norm / (jnp.sqrt(sum(squares)) + 1e-6))
-
-
-@functools.partial(jax.jit, donate_argnums=(0, 1))
-def _update(
-    stage: Stage, moments: optax.OptState, gradient: Stage, scale: Float[Array, ""], rate: float
-) -> tuple[Stage, optax.OptState]:
-    direction, moments = ADAM.update(optax.tree.scale(scale, gradient), moments)
-    return optax.tree.add_scale(stage, -rate, direction), moments

@@ -1,22 +1,24 @@
 """A pretrained model applied to texts."""
 
-import collections
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from tqdm import tqdm
 
 from sibe_jax.encoders.hub import Checkpoint, find_checkpoint
-from sibe_jax.encoders.model import Stage, apply_stage
-from sibe_jax.encoders.packing import Batch, pack_all
+from sibe_jax.encoders.model import Stage, apply_stage, pool
+from sibe_jax.encoders.packing import EMPTY, Batch, pack_all
 from sibe_jax.encoders.tokens import Tokens, tokenize
 from sibe_jax.encoders.weights import load_stages, save_stages
 from sibe_jax.errors import InputError
+from sibe_jax.runtime import hosts
+from sibe_jax.runtime.mesh import join_shares, place
 from sibe_jax.runtime.precision import resolve_precision
 from sibe_jax.runtime.process import enable_compilation_cache, keep_freed_memory
 from sibe_jax.runtime.progress import progress_bar
@@ -65,55 +67,91 @@ class Encoder:
     def logits(self, texts: Sequence[str]) -> Float[np.ndarray, "texts classes"]:
         return self.run(texts, vectors=False, logits=True).logits
 
-    def tokenize(self, texts: Sequence[str]) -> Tokens:
+    def tokenize(self, texts: Sequence[str], whole: bool = False) -> Tokens:
         padding_id = self.checkpoint.architecture.position_padding_id
-        return tokenize(self._tokenizer, texts, self.max_length, padding_id)
+        return tokenize(self._tokenizer, texts, self.max_length, padding_id, whole)
 
-    def run(self, texts: Sequence[str], vectors: bool, logits: bool) -> Encoded:
-        """Vectors, logits or both from one pass. Equal texts are computed once."""
+    def run(
+        self,
+        texts: Sequence[str],
+        vectors: bool,
+        logits: bool,
+        whole: bool = False,
+        column: int | None = None,
+        bar: tqdm | None = None,
+    ) -> Encoded:
+        """Vectors, logits or both from one pass. Equal texts are computed once.
+
+        With `whole`, a text that is too long is read in overlapping windows. Its vector is the mean over
+        their tokens, and its logits are those of the window where class `column` is likeliest.
+        `bar` advances by one for each text. Every host must pass the same texts, and gets all results.
+        """
         if logits and not self.labels:
             raise InputError("This encoder was loaded without a head: pass head=True.")
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise InputError("Pass a list of strings, with no missing values.")
-        place = {text: index for index, text in enumerate(sorted(set(texts)))}
-        tokens = self.tokenize(list(place))
-        width, on_cpu = self.checkpoint.architecture.width, jax.default_backend() == "cpu"
-        dtype = jax.tree.leaves(self.stages[0])[0].dtype
-        results = [np.zeros((len(place), n), dtype) for n in (width * vectors, len(self.labels) * logits)]
-        running: collections.deque = collections.deque()
+        if whole and logits and column not in range(len(self.labels)):
+            raise InputError(f"Logits of whole texts need a column: the index of one of {self.labels}.")
+        distinct = sorted(set(texts))
+        tokens = self.tokenize(distinct[hosts.index() :: hosts.count()], whole)
+        own_bar = progress_bar("Encoding", len(texts), "text", bar is None and hosts.is_writer())
+        with own_bar, hosts.alone():
+            results = self._run(tokens, vectors, logits, own_bar if bar is None else bar, len(texts))
+        if whole:
+            results = _join_windows(tokens, results[0], results[1], column or 0)
+        results = [join_shares(result, len(distinct)) for result in results]
+        truncated = join_shares(np.array([[tokens.truncated]], np.int32), hosts.count()).sum()
+        number = {text: index for index, text in enumerate(distinct)}
+        order = np.array([number[text] for text in texts], np.int64)
+        if not np.array_equal(order, np.arange(len(distinct))):
+            results = [result[order] for result in results]
+        return Encoded(results[0], results[1], int(truncated))
 
-        def collect() -> None:
-            outputs, members = running.popleft()
+    def _run(self, tokens: Tokens, vectors: bool, logits: bool, bar: tqdm, ticks: int) -> list[np.ndarray]:
+        """Vectors and logits for each of `tokens`' windows, over which `bar` advances by `ticks`."""
+        self.stages = place(self.stages, "replicated")
+        width, on_cpu = self.checkpoint.architecture.width, jax.default_backend() == "cpu"
+        dtype, count = jax.tree.leaves(self.stages[0])[0].dtype, len(tokens.lengths)
+        results = [np.zeros((count, n), dtype) for n in (width * vectors, len(self.labels) * logits)]
+        # A CPU wants activations that stay in cache; an accelerator wants to be filled.
+        batches = pack_all(tokens, 1024 if on_cpu else 32768, width)
+        started = ((self._apply(batch, vectors, logits), members) for batch, members in batches)
+        done = shown = 0
+        # The next batch starts before this one's results are awaited.
+        for (outputs, members), _ in itertools.pairwise(itertools.chain(started, [((), np.zeros(0))])):
+            filled = members != EMPTY
             for result, output in zip(results, outputs, strict=True):
                 if output is not None:
-                    result[members] = np.asarray(output)[: len(members)]
-            bar.update(int(tokens.lengths[members].sum()))
-
-        with progress_bar("Encoding", len(tokens.ids), "token") as bar:
-            # A CPU wants activations that stay in cache; an accelerator wants to be filled.
-            for batch, members in pack_all(tokens, 1024 if on_cpu else 32768, width):
-                running.append((self._apply(batch, vectors, logits), members))
-                if len(running) > 1:
-                    collect()
-            if running:
-                collect()
-        order = np.array([place[text] for text in texts], np.int64)
-        if not np.array_equal(order, np.arange(len(place))):
-            results = [result[order] for result in results]
-        return Encoded(results[0], results[1], tokens.truncated)
+                    result[members[filled]] = np.asarray(output)[filled]
+            done += int(tokens.lengths[members[filled]].sum())
+            bar.update(step := ticks * done // len(tokens.ids) - shown)
+            shown += step
+        bar.update(ticks - shown)
+        return results
 
     def _apply(self, batch: Batch, vectors: bool, logits: bool) -> tuple[Array | None, Array | None]:
         depth, x = self.checkpoint.architecture.depth, None
         for index, stage in enumerate(self.stages[: depth + 1]):
             x = apply_stage(stage, x, batch, first_tokens_only=index == depth and not vectors)
-        means, firsts = _pool(x, batch) if vectors else (None, x)
+        means, firsts = pool(x, batch) if vectors else (None, x)
         return means, apply_stage(self.stages[-1], firsts, batch) if logits else None
 
 
-@jax.jit
-def _pool(
-    x: Float[Array, "tokens width"], batch: Batch
-) -> tuple[Float[Array, "slots width"], Float[Array, "slots width"]]:
-    """Each text's mean, and its first token."""
-    sums, counts = (jax.ops.segment_sum(y, batch.segments, len(batch.starts)) for y in (x, x[:, :1] * 0 + 1))
-    return sums / jnp.maximum(counts, 1), x[batch.starts]
+def _join_windows(
+    tokens: Tokens,
+    vectors: Float[np.ndarray, "windows width"],
+    logits: Float[np.ndarray, "windows classes"],
+    column: int,
+) -> list[np.ndarray]:
+    firsts = np.flatnonzero(np.diff(tokens.owners, prepend=-1))
+    if len(firsts) == len(tokens.owners):
+        return [vectors, logits]
+    shares = (tokens.lengths / np.bincount(tokens.owners, tokens.lengths)[tokens.owners]).astype(
+        vectors.dtype
+    )
+    likeliest = firsts
+    if logits.size:
+        # Log-odds still tell windows apart where probabilities round to 1.
+        odds = logits[:, column] - np.logaddexp.reduce(np.delete(logits, column, 1), 1)
+        likeliest = np.lexsort((-odds, tokens.owners))[firsts]
+    return [np.add.reduceat(vectors * shares[:, None], firsts), logits[likeliest]]

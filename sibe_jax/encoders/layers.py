@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, UInt32
 
-from sibe_jax.encoders.packing import Shape
+from sibe_jax.encoders.packing import Batch
 from sibe_jax.runtime.precision import matmul_t
 
 # None turns dropout off.
 Seed = UInt32[Array, ""] | None
+# 2^32 times the fractions of the golden ratio and of √2, whose multiples stay far apart.
+_ROW_STRIDE, _HEAD_STRIDE = np.uint32(0x9E3779B9), np.uint32(0x6A09E667)
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     # jax.nn.gelu's exact form goes through erfc, which takes twice as long on CPU.
@@ -78,23 +80,31 @@ def _standardise_backward(_: float, kept: tuple[Array, Array], g: Array) -> tupl
 _standardise.defvjp(_standardise_forward, _standardise_backward)
 
 
-def dropout(x: Float[Array, "*shape"], rate: float, seed: Seed, site: int = 0) -> Float[Array, "*shape"]:
-    """Dropout whose mask is a hash of each element's index.
+def dropout(
+    x: Float[Array, "*shape"],
+    rate: float,
+    seed: Seed,
+    site: int,
+    rows: UInt32[Array, "..."],
+    columns: UInt32[Array, "..."] | None = None,
+) -> Float[Array, "*shape"]:
+    """Dropout whose mask is a hash of each element's row and column, by the numbers given for them.
 
-    The hash fuses into the neighbouring arithmetic, where threefry costs more than the matmuls on CPU.
-    `site` tells apart the masks that share a seed.
+    Rows are numbered by their tokens' origins, so that packing and sharding change no mask. The hash fuses
+    into the neighbouring arithmetic, where threefry costs more than the matmuls on CPU. `site` tells apart
+    the masks that share a seed.
     """
     if seed is None or rate == 0:
         return x
 
     # The backward pass hashes again: that is cheaper than storing the mask.
     @jax.checkpoint
-    def drop(x: Array, seed: Array) -> Array:
-        index = lax.iota(jnp.uint32, x.size).reshape(x.shape)
-        bits = _scramble(index + _scramble(seed + np.uint32(site)))
+    def drop(x: Array, seed: Array, rows: Array, columns: Array | None) -> Array:
+        columns = lax.iota(jnp.uint32, x.shape[-1]) if columns is None else columns
+        bits = _scramble((rows * _ROW_STRIDE + _scramble(seed + np.uint32(site)))[..., None] + columns)
         return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
 
-    return drop(x, seed)
+    return drop(x, seed, rows, columns)
 
 
 def _scramble(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
@@ -107,24 +117,23 @@ def attention(
     query: Float[Array, "tokens heads depth"],
     key: Float[Array, "tokens heads depth"],
     value: Float[Array, "tokens heads depth"],
-    segments: Int[Array, " tokens"],
-    shape: Shape,
+    batch: Batch,
     dtype: np.dtype,
     rate: float,
     seed: Seed,
 ) -> Float[Array, "tokens heads depth"]:
     """Softmax attention within each text of a packed batch."""
     query = query / math.sqrt(query.shape[-1])
+    heads = lax.iota(jnp.uint32, query.shape[1])[:, None] * _HEAD_STRIDE
     outputs, first = [], 0
-    for group, (count, width) in enumerate(shape):
+    for count, width in batch.shape:
         part = slice(first, first + count * width)
         q, k, v = (x[part].reshape(count, width, *x.shape[1:]).swapaxes(1, 2) for x in (query, key, value))
-        text = segments[part].reshape(count, 1, width)
+        text, origins = (x[part].reshape(count, 1, width) for x in (batch.segments, batch.origins))
         scores = matmul_t(q, k, dtype) + jnp.where(text[..., :, None] == text[..., None, :], 0, -1e30)
         weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
-        mixed = matmul_t(dropout(weights, rate, seed, 2 + group), v.mT, dtype) / weights.sum(
-            -1, keepdims=True
-        )
+        kept = dropout(weights, rate, seed, 2, origins, (origins + heads)[..., None, :])
+        mixed = matmul_t(kept, v.mT, dtype) / weights.sum(-1, keepdims=True)
         outputs.append(mixed.swapaxes(1, 2).reshape(-1, *query.shape[1:]))
         first += count * width
     return jnp.concatenate(outputs)

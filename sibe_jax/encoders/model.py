@@ -5,8 +5,10 @@ depth, and none copies its weights out of a stack, as a scan would.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
@@ -14,7 +16,9 @@ from jaxtyping import Array, Float
 from sibe_jax.encoders.families import Architecture
 from sibe_jax.encoders.layers import LayerNorm, Linear, Seed, activate, attention, dropout, placeholder
 from sibe_jax.encoders.packing import Batch
+from sibe_jax.runtime.mesh import SHARDINGS
 from sibe_jax.runtime.precision import wide
+from sibe_jax.runtime.shards import Lengths, gathered, weights_kind
 
 
 class Embeddings(nnx.Module):
@@ -29,7 +33,7 @@ class Embeddings(nnx.Module):
         x = self.words[batch.ids]
         if self.token_types is not None:
             x = x + self.token_types[0]
-        return dropout(self.norm(x + self.positions[batch.positions]), self.rate, seed)
+        return dropout(self.norm(x + self.positions[batch.positions]), self.rate, seed, 0, batch.origins)
 
 
 class Layer(nnx.Module):
@@ -44,13 +48,13 @@ class Layer(nnx.Module):
     ) -> Float[Array, "kept width"]:
         a = self.architecture
         q, k, v = (part(x).reshape(len(x), a.heads, -1) for part in (self.query, self.key, self.value))
-        mixed = attention(q, k, v, batch.segments, batch.shape, self.dtype, a.attention_dropout, seed)
-        mixed = mixed.reshape(x.shape)
+        mixed = attention(q, k, v, batch, self.dtype, a.attention_dropout, seed)
+        mixed, origins = mixed.reshape(x.shape), batch.origins
         if first_tokens_only:
-            x, mixed = x[batch.starts], mixed[batch.starts]
-        x = self.attention_norm(x + dropout(self.mix(mixed), a.attention_output_dropout, seed, 0))
+            x, mixed, origins = x[batch.starts], mixed[batch.starts], origins[batch.starts]
+        x = self.attention_norm(x + dropout(self.mix(mixed), a.attention_output_dropout, seed, 0, origins))
         inner = activate(self.up(x), a.activation, self.dtype)
-        return self.output_norm(x + dropout(self.down(inner), a.hidden_dropout, seed, 1))
+        return self.output_norm(x + dropout(self.down(inner), a.hidden_dropout, seed, 1, origins))
 
 
 class Head(nnx.Module):
@@ -58,11 +62,13 @@ class Head(nnx.Module):
         self.architecture = a
         self.hidden, self.output = Linear(a.width, a.width, dtype), Linear(a.width, classes, dtype)
 
-    def __call__(self, x: Float[Array, "slots width"], seed: Seed) -> Float[Array, "slots classes"]:
-        a = self.architecture
-        x = self.hidden(dropout(x, a.head_input_dropout, seed, 0))
+    def __call__(
+        self, x: Float[Array, "slots width"], batch: Batch, seed: Seed
+    ) -> Float[Array, "slots classes"]:
+        a, origins = self.architecture, batch.origins[batch.starts]
+        x = self.hidden(dropout(x, a.head_input_dropout, seed, 0, origins))
         x = activate(x, a.head_activation, x.dtype)
-        return self.output(dropout(x, a.head_dropout, seed, 1))
+        return self.output(dropout(x, a.head_dropout, seed, 1, origins))
 
 
 Stage = Embeddings | Layer | Head
@@ -75,16 +81,47 @@ def build_stages(architecture: Architecture, classes: int, dtype: np.dtype) -> l
     return [*stages, Head(architecture, classes, wide(dtype))] if classes else stages
 
 
-@functools.partial(jax.jit, static_argnames="first_tokens_only")
+@functools.partial(jax.jit, static_argnames=("first_tokens_only", "lengths"))
 def apply_stage(
     stage: Stage,
     x: Float[Array, "rows width"] | None,
     batch: Batch,
     seed: Seed = None,
     first_tokens_only: bool = False,
+    lengths: Lengths = None,
 ) -> Float[Array, "kept outputs"]:
     """A head reads only each text's first token, so the layer before it may drop the others."""
-    if isinstance(stage, Embeddings):
-        return stage(batch, seed)
-    assert x is not None
-    return stage(x, batch, seed, first_tokens_only) if isinstance(stage, Layer) else stage(x, seed)
+
+    def on_device(stage: Stage, x: Array, batch: Batch, seed: Seed) -> Array:
+        stage = gathered(stage, lengths)
+        if isinstance(stage, Embeddings):
+            return stage(batch, seed)
+        return stage(x, batch, seed, first_tokens_only) if isinstance(stage, Layer) else stage(x, batch, seed)
+
+    kinds = (weights_kind(lengths), "batches", "batches", "replicated")
+    return _each_device(on_device, batch, kinds)(stage, x, batch, seed)
+
+
+@jax.jit
+def pool(
+    x: Float[Array, "tokens width"], batch: Batch
+) -> tuple[Float[Array, "slots width"], Float[Array, "slots width"]]:
+    """Each text's mean, and its first token."""
+
+    def on_device(x: Array, batch: Batch) -> tuple[Array, Array]:
+        slots = len(batch.starts)
+        sums, counts = (jax.ops.segment_sum(y, batch.segments, slots) for y in (x, x[:, :1] * 0 + 1))
+        return sums / jnp.maximum(counts, 1), x[batch.starts]
+
+    return _each_device(on_device, batch, ("batches", "batches"))(x, batch)
+
+
+def _each_device(function: Callable, batch: Batch, kinds: tuple[str, ...]) -> Callable:
+    """Runs `function` on each device's share of the batch. Its transpose sums the weights' gradients."""
+    return jax.shard_map(
+        function,
+        mesh=jax.typeof(batch.ids).sharding.mesh,
+        in_specs=tuple(SHARDINGS[kind] for kind in kinds),
+        out_specs=SHARDINGS["batches"],
+        check_vma=False,
+    )

@@ -10,14 +10,17 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, UInt32
 
 from sibe_jax.encoders.tokens import Tokens
+from sibe_jax.runtime.mesh import mesh, place
 
 # The (count, width) of each group of rows, in order.
 Shape = tuple[tuple[int, int], ...]
 Rows = list[list[int]]
 
+# Marks a slot that holds no text.
+EMPTY = -1
 _NARROWEST = 64
 _TOKENS_PER_SLOT = 4
 
@@ -25,11 +28,15 @@ _TOKENS_PER_SLOT = 4
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
+    """Each device has `shape`'s rows and its own slots, and its arrays index only those."""
+
     shape: Shape = dataclasses.field(metadata={"static": True})
     ids: Int[Array, " tokens"]
     positions: Int[Array, " tokens"]
     # The slot of each token's text; padding is past the last slot.
     segments: Int[Array, " tokens"]
+    # Each token's index in `Tokens`, which no packing changes.
+    origins: UInt32[Array, " tokens"]
     starts: Int[Array, " slots"]
 
 
@@ -42,28 +49,40 @@ def cost(shape: Shape, model_width: int) -> float:
     return sum(count * width * (1 + width / (1.5 * model_width)) for count, width in shape)
 
 
-def assemble(tokens: Tokens, rows: Rows, shape: Shape, slots: int) -> tuple[Batch, Int[np.ndarray, " texts"]]:
-    """The batch that holds `rows` of text indices, and the text in each of its first slots."""
+def assemble(
+    tokens: Tokens, shares: Sequence[Rows], shape: Shape, slots: int
+) -> tuple[Batch, Int[np.ndarray, " slots"]]:
+    """The batch that holds each device's rows of text indices, and the text in each slot."""
+    *arrays, texts = map(
+        np.concatenate, zip(*(_share(tokens, rows, shape, slots) for rows in shares), strict=True)
+    )
+    return Batch(shape, *place(arrays, "batches")), texts
+
+
+def _share(tokens: Tokens, rows: Rows, shape: Shape, slots: int) -> tuple[np.ndarray, ...]:
     widths = row_widths(shape)
     offsets: list[int] = []
     for row, offset in zip(rows, np.cumsum(widths) - widths, strict=False):
         offsets.extend(offset + np.cumsum(tokens.lengths[row]) - tokens.lengths[row])
-    texts = np.array([text for row in rows for text in row])
-    lengths = tokens.lengths[texts]
-    slot = np.repeat(np.arange(len(texts)), lengths)
+    members = np.array([text for row in rows for text in row], np.int64)
+    lengths = tokens.lengths[members]
+    slot = np.repeat(np.arange(len(members)), lengths)
     within = np.arange(len(slot)) - (np.cumsum(lengths) - lengths)[slot]
-    source, target = tokens.starts[texts][slot] + within, np.array(offsets)[slot] + within
-    ids, positions = np.zeros((2, sum(widths)), np.int32)
+    source, target = tokens.starts[members][slot] + within, np.array(offsets, np.int64)[slot] + within
+    (ids, positions), origins = np.zeros((2, sum(widths)), np.int32), np.zeros(sum(widths), np.uint32)
     segments, starts = np.full(sum(widths), slots, np.int32), np.zeros(slots, np.int32)
-    ids[target], positions[target], segments[target] = tokens.ids[source], tokens.positions[source], slot
-    starts[: len(texts)] = offsets
-    return Batch(shape, *jax.device_put((ids, positions, segments, starts))), texts
+    ids[target], positions[target] = tokens.ids[source], tokens.positions[source]
+    segments[target], origins[target] = slot, source
+    texts = np.full(slots, EMPTY)
+    starts[: len(members)], texts[: len(members)] = offsets, members
+    return ids, positions, segments, origins, starts, texts
 
 
 def pack_all(
     tokens: Tokens, batch_tokens: int, model_width: int
-) -> Iterator[tuple[Batch, Int[np.ndarray, " texts"]]]:
-    """Every text once, longest first, in batches of a few fixed shapes."""
+) -> Iterator[tuple[Batch, Int[np.ndarray, " slots"]]]:
+    """Every text once, longest first, in batches of a few fixed shapes. `batch_tokens` is for one device."""
+    devices = mesh().size
     waiting: dict[int, list[int]] = {}
     for text, length in enumerate(tokens.lengths.tolist()):
         waiting.setdefault(length, []).append(text)
@@ -72,30 +91,31 @@ def pack_all(
         narrowest = max(_NARROWEST, 1 << (max(counts) - 1).bit_length())
         # Wider rows pay when the remaining lengths fill narrow ones badly.
         widths = [narrowest] + [w for w in (2 * narrowest, 4 * narrowest) if w <= 512]
-        options = [_fill(counts, width, max(1, batch_tokens // width)) for width in widths]
+        options = [_fill(counts, width, max(1, batch_tokens // width), devices) for width in widths]
         shape, plan = min(options, key=lambda o: cost(o[0], model_width) / sum(map(sum, o[1])))
         rows = [[waiting[length].pop() for length in row] for row in plan]
         waiting = {length: texts for length, texts in waiting.items() if texts}
-        yield assemble(tokens, rows, shape, sum(row_widths(shape)) // _TOKENS_PER_SLOT)
+        shares = [rows[device::devices] for device in range(devices)]
+        yield assemble(tokens, shares, shape, sum(row_widths(shape)) // _TOKENS_PER_SLOT)
 
 
-def _fill(counts: dict[int, int], width: int, row_count: int) -> tuple[Shape, Rows]:
-    """Rows of lengths, each filled with the longest that still fit."""
+def _fill(counts: dict[int, int], width: int, row_count: int, devices: int) -> tuple[Shape, Rows]:
+    """Up to `row_count` rows of lengths for each device, each filled with the longest that still fit."""
     counts, lengths = dict(counts), sorted(counts)
     rows: Rows = []
-    while lengths and len(rows) < row_count:
+    while lengths and len(rows) < row_count * devices:
         row: list[int] = []
         free = width
-        while len(row) < width // _TOKENS_PER_SLOT and (place := bisect.bisect_right(lengths, free)):
-            length = lengths[place - 1]
+        while len(row) < width // _TOKENS_PER_SLOT and (end := bisect.bisect_right(lengths, free)):
+            length = lengths[end - 1]
             row.append(length)
             free -= length
             counts[length] -= 1
             if not counts[length]:
-                del lengths[place - 1]
+                del lengths[end - 1]
         rows.append(row)
     # A small input shouldn't pay for a full batch.
-    while row_count >= 2 * len(rows):
+    while row_count // 2 * devices >= len(rows):
         row_count //= 2
     return ((row_count, width),), rows
 

@@ -19,21 +19,35 @@ class Tokens:
     starts: Int[np.ndarray, " texts"]
     lengths: Int[np.ndarray, " texts"]
     truncated: int
+    # The text that each of the above is a window of.
+    owners: Int[np.ndarray, " texts"]
 
 
-def tokenize(tokenizer: Tokenizer, texts: Sequence[str], max_length: int, padding_id: int | None) -> Tokens:
-    """`padding_id` selects RoBERTa's positions: they start after it, and skip that token."""
+def tokenize(
+    tokenizer: Tokenizer, texts: Sequence[str], max_length: int, padding_id: int | None, whole: bool = False
+) -> Tokens:
+    """`padding_id` selects RoBERTa's positions: they start after it, and skip that token.
+
+    A text that is too long is cut, or with `whole` becomes several windows.
+    """
     tokenizer.no_padding()
-    # One token more than fits shows which texts were too long.
-    tokenizer.enable_truncation(max_length + 1)
-    pieces, lengths, truncated = [np.zeros(0, np.int32)], [], 0
+    if whole:
+        tokenizer.no_truncation()
+    else:
+        # One token more than fits shows which texts were too long.
+        tokenizer.enable_truncation(max_length + 1)
+    pieces, lengths, owners, truncated = [np.zeros(0, np.int32)], [], [], 0
     for first in range(0, len(texts), _TEXTS_AT_ONCE):
-        rows = [row.ids for row in tokenizer.encode_batch_fast(list(texts[first : first + _TEXTS_AT_ONCE]))]
-        for row in rows:
-            if len(row) > max_length:
-                del row[-2]
-                truncated += 1
-            lengths.append(len(row))
+        rows = []
+        for text, encoding in enumerate(
+            tokenizer.encode_batch_fast(list(texts[first : first + _TEXTS_AT_ONCE])), first
+        ):
+            row = encoding.ids
+            windows = [row] if len(row) <= max_length else _windows(row, max_length)[: None if whole else 1]
+            truncated += len(row) > max_length and not whole
+            rows += windows
+            owners += [text] * len(windows)
+        lengths += map(len, rows)
         pieces.append(np.fromiter(itertools.chain.from_iterable(rows), np.int32))
     ids, sizes = np.concatenate(pieces), np.array(lengths, np.int64)
     starts = np.cumsum(sizes) - sizes
@@ -42,4 +56,11 @@ def tokenize(tokenizer: Tokenizer, texts: Sequence[str], max_length: int, paddin
     positions = before - np.repeat(before[starts], sizes)
     if padding_id is not None:
         positions = np.where(counted, positions + 1, 0) + padding_id
-    return Tokens(ids, positions.astype(np.int32), starts, sizes, truncated)
+    return Tokens(ids, positions.astype(np.int32), starts, sizes, truncated, np.array(owners, np.int64))
+
+
+def _windows(ids: list[int], max_length: int) -> list[list[int]]:
+    """Each has the text's two special tokens, and repeats the last quarter of the one before."""
+    body, size = ids[1:-1], max_length - 2
+    overlap = size // 4
+    return [[ids[0], *body[i : i + size], ids[-1]] for i in range(0, len(body) - overlap, size - overlap)]

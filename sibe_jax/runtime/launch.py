@@ -75,7 +75,7 @@ def _route_to(coordinator: str, listen: bool) -> str:
             return route.getsockname()[0]
     except OSError as error:
         raise InputError(
-            f"--coordinator={coordinator} can't be used ({error}): give the first host's address and a free port."
+            f"--coordinator={coordinator} can't be used ({error}): give the first host and a free port."
         ) from None
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Shaped
 
 from sibe_jax.runtime import hosts
 
@@ -64,3 +65,23 @@ def fetch(tree: Tree) -> Tree:
         return np.asarray(leaf)
 
     return jax.tree.map(one, tree)
+
+
+def paced(results: Tree) -> Tree:
+    """For the results of a program with collectives, when many such programs follow one another.
+
+    Several CPU devices share one pool of threads, and deadlock if a long queue of launches fills it.
+    """
+    return jax.block_until_ready(results) if mesh().size > 1 and jax.default_backend() == "cpu" else results
+
+
+def join_shares(share: Shaped[np.ndarray, "share width"], rows: int) -> Shaped[np.ndarray, "rows width"]:
+    """An array of `rows` rows, from each host's `[hosts.index() :: hosts.count()]` of it."""
+    if hosts.count() == 1:
+        return share
+    if not rows * share.shape[1]:
+        return np.zeros((rows, share.shape[1]), share.dtype)
+    padded = np.pad(share, ((0, -(-rows // hosts.count()) - len(share)), (0, 0)))
+    # Unlike a collective, a barrier waits for however long the slowest host takes.
+    hosts.barrier("shares")
+    return multihost_utils.process_allgather(padded).swapaxes(0, 1).reshape(-1, share.shape[1])[:rows]

@@ -32,6 +32,12 @@ def keep_freed_memory() -> None:
             libc.mallopt(parameter, value)
 
 
+def release_freed_memory() -> None:
+    """Returns what `keep_freed_memory` has held on to, for when one kind of work is over."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextlib.contextmanager
 def profiled(folder: str | None) -> Iterator[None]:
     """Writes a trace of JAX's work to `folder`, if there is one. No profiling server is started."""

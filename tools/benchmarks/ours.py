@@ -64,7 +64,7 @@ def finetune(model: str, texts: str, count: int, steps: int) -> Result:
 
     def one_pass() -> None:
         for index in chosen:
-            float(trainer.step(*trainer.fill(*plans[index]), index, len(batches)))
+            float(trainer.step(plans[index], index, len(batches)))
         trainer.wait()
 
     members = np.concatenate([batches[index] for index in chosen])

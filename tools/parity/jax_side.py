@@ -11,7 +11,7 @@ from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.encoders.model import apply_stage
-from sibe_jax.encoders.packing import pack_all
+from sibe_jax.encoders.packing import EMPTY, pack_all
 from sibe_jax.encoders.weights import load_stages, named_weights
 from sibe_jax.gnn import train as training
 from sibe_jax.gnn.losses import LOSSES, total_loss
@@ -19,6 +19,7 @@ from sibe_jax.gnn.model import SiBeGNN
 from sibe_jax.gnn.problem import Problem, prepare
 from sibe_jax.graph.build import Graph, build_graph, evidence_of
 from sibe_jax.graph.neighbours import NeighbourGraph
+from sibe_jax.runtime.mesh import mesh
 from sibe_jax.runtime.precision import resolve_precision
 from sibe_jax.runtime.trees import named_arrays
 from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module
@@ -37,10 +38,12 @@ def forward(case: Case, precision: str) -> Results:
     tokens, stages = encoder.tokenize(case.sample), encoder.stages[:-1]
     layers: list[dict[int, np.ndarray]] = [{} for _ in stages]
     for batch, members in pack_all(tokens, 1024, encoder.checkpoint.architecture.width):
-        x = None
+        # Each device's slots, and one more for its padding.
+        slots = np.pad(members.reshape(mesh().size, -1), ((0, 0), (0, 1)), constant_values=EMPTY)
+        x, texts = None, np.take_along_axis(slots, np.reshape(batch.segments, (len(slots), -1)), 1).ravel()
         for stage, of_text in zip(stages, layers, strict=True):
             x = apply_stage(stage, x, batch)
-            of_text |= {text: np.asarray(x)[batch.segments == slot] for slot, text in enumerate(members)}
+            of_text |= {text: np.asarray(x)[texts == text] for text in members[members != EMPTY]}
     results = {f"layer {n}": [of_text[i] for i in sorted(of_text)] for n, of_text in enumerate(layers)}
     return results | {"vectors": list(encoder.encode(case.sample)), "logits": [encoder.logits(case.sample)]}
 
@@ -48,7 +51,7 @@ def forward(case: Case, precision: str) -> Results:
 def gradients(case: Case, precision: str) -> Results:
     trainer, family = _trainer(case, precision), find_checkpoint(case.model).family
     # Packed with the others, the first batch has a shape that fine-tuning compiles anyway.
-    loss, stages, _ = trainer.gradients(*next(trainer.pack(case.batches)))
+    loss, stages, _ = trainer.gradients(trainer.plan(case.batches)[0])
     named = named_weights(stages, family)
     name = next(name for name in named if "word_embeddings" in name)
     words = np.zeros((trainer.encoder.checkpoint.architecture.vocabulary, named[name].shape[1]), loss.dtype)
