@@ -11,8 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
+from sibe_jax.findings.estimates import CodedShares
 from sibe_jax.findings.sampling import chances, draw
-from sibe_jax.findings.shares import CodedShares, Share, binomial, error_range
+from sibe_jax.findings.shares import Share, binomial, error_range
 from sibe_jax.report.tables import markdown
 
 # The paper's seven archetypes, scaled down.

@@ -40,19 +40,17 @@ def draw(
     strata, size = 2 * archetypes + labels, 2 * (int(archetypes.max()) + 1)
     keys = (1 - random.random(len(strata))) / copies
     order = np.flatnonzero(wanted)[np.lexsort((keys[wanted], strata[wanted]))]
-    texts, messages = (np.bincount(strata[wanted], each, size) for each in (None, copies[wanted]))
-    taken = _allocate(texts.reshape(-1, 2), messages.reshape(-1, 2), per_archetype).ravel()
+    texts = np.bincount(strata[wanted], minlength=size)
+    taken = _allocate(texts.reshape(-1, 2), per_archetype).ravel()
     queues = np.split(order, np.cumsum(texts)[:-1])
     rates = [keys[queue[n]] if n < len(queue) else 1.0 for queue, n in zip(queues, taken, strict=True)]
     drawn = np.concatenate([queue[:n] for queue, n in zip(queues, taken, strict=True)])
     return Round(strata, np.array(rates), random.permutation(drawn))
 
 
-def _allocate(
-    texts: Int[np.ndarray, "archetypes 2"], messages: Float[np.ndarray, "archetypes 2"], per_archetype: int
-) -> Int[np.ndarray, "archetypes 2"]:
-    """Between the labels by the root of their sizes: the rarer is where the classifier errs most often."""
-    rows, roots = np.minimum(texts.sum(1), per_archetype), np.sqrt(messages)
+def _allocate(texts: Int[np.ndarray, "archetypes 2"], per_archetype: int) -> Int[np.ndarray, "archetypes 2"]:
+    """Between the labels by the root of their sizes, so that the rarer is measured too."""
+    rows, roots = np.minimum(texts.sum(1), per_archetype), np.sqrt(texts)
     flagged = np.clip(np.rint(rows * roots[:, 1] / np.maximum(roots.sum(1), 1)), 1, rows - 1).astype(int)
     flagged = np.clip(flagged, np.maximum(rows - texts[:, 0], 0), texts[:, 1])
     return np.stack([rows - flagged, flagged], axis=1)

@@ -32,16 +32,18 @@ How to code these messages
 Work alone, and judge each message by its text only. Some messages may be offensive.
 Links read "http", and handles and contact details are masked.
 
-1. Under "conspiratorial", write yes if the message puts forward or endorses a conspiracy theory, and no if not.
+1. Under "conspiratorial", write yes if the message puts forward or endorses a conspiracy theory, and \
+no if not.
 A conspiracy theory is "a narrative accusing agent(s) of specific actions serving secretive and malevolent \
 objectives" (Diab et al. 2024).
 Criticism, distrust or a false claim is not enough. Nor is reporting or mocking a theory.
 
-2. Then read the archetype's name and keywords. Under "fits_archetype", write yes if the message is about that \
-subject or tells that story, whichever side it takes, and no if not.
+2. Then read the archetype's name and keywords. Under "fits_archetype", write yes if the message is about \
+that subject or tells that story, whichever side it takes, and no if not.
 
 Write ? only where you can't tell, for example if you can't read the language.
-If you can't finish, work from the top and leave the rest blank. Don't skip hard messages: that biases the result.
+If you can't finish, work from the top and leave the rest blank.
+Don't skip hard messages: that biases the result.
 You may add notes and sort whole rows. Don't change the "item" column or the headings.
 Save your copy under your own name, such as maria.xlsx, as a workbook or as CSV UTF-8.
 """

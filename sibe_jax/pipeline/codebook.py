@@ -65,7 +65,7 @@ class Codebook:
         self.items_of_other_corpora: set[str] = set()
         for name in record_names(workdir, _SHEET):
             self._open_sheet(name, self._read(name))
-        # Oldest first. Each has the `path` read, its default `coder`, and `answers`: item, coder, question, value.
+        # Oldest first: a `path`, its default `coder`, and `answers` of item, coder, question and value.
         self.readings = [self._read(name) for name in record_names(workdir)]
 
     def _read(self, name: str) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from sibe_jax.pipeline.codebook import Codebook, Frame
 from sibe_jax.pipeline.commands import Paths, Recipe, opened, published
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.pipeline.prevalence import prevalence
-from sibe_jax.report.privacy import mask
+from sibe_jax.privacy import mask
 from sibe_jax.report.tables import markdown
 from sibe_jax.runtime.progress import log
 
@@ -134,7 +134,8 @@ def _check(readings: Sequence[tuple[str, str, list[Answer]]], book: Codebook, re
 def _store(book: Codebook, source: str, coder: str, answers: list[Answer]) -> str:
     stored, given = book.latest(), {answer[1:4]: answer.value for answer in answers}
     new = [(*key, value) for key, value in given.items() if key not in stored or stored[key][0] != value]
-    line = f"{Path(source).name}: {len(given):,} answers by {', '.join(sorted({each.coder for each in answers}))}"
+    coders = ", ".join(sorted({answer.coder for answer in answers}))
+    line = f"{Path(source).name}: {len(given):,} answers by {coders}"
     if unsure := sum(value is None for value in given.values()):
         line += f"; {unsure:,} unsure, and left out"
     if changed := sum(each[:3] in stored for each in new):
