@@ -36,6 +36,10 @@ def refined_merges(points: Float[np.ndarray, "points width"], labels: Labels) ->
 class _Means:
     """Lloyd's moves, skipping each point until the centres have drifted by its lead (Hamerly's bound)."""
 
+    _centres: Float[np.ndarray, "k width"]
+    # For each cluster, the most that its points can have lost of their lead since the last restart.
+    _drifted: Float[np.ndarray, " k"]
+
     def __init__(self, points: Float[np.ndarray, "points width"], labels: Labels) -> None:
         self._points, self.labels, self.sizes = points, labels.astype(np.intp), np.bincount(labels)
         self._squares = np.einsum("pw,pw->p", points, points)

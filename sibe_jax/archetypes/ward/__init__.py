@@ -75,7 +75,8 @@ def _merges(clusters: Clusters) -> tuple[Ids, Ids, Float[np.ndarray, " merges"]]
 def _linkage(a: Ids, b: Ids, heights: Float[np.ndarray, " merges"]) -> Float[np.ndarray, "merges 4"]:
     """Sorts the merges by height and numbers the clusters as SciPy does. Side `a` names the result."""
     count, order = len(a) + 1, np.argsort(heights, kind="stable")
-    cluster, sizes, rows = list(range(count)), [1] * count, []
+    cluster, sizes = list(range(count)), [1] * count
+    rows: list[int] = []
     for made, (first, second) in enumerate(zip(a[order].tolist(), b[order].tolist(), strict=True), count):
         sizes[first] += sizes[second]
         rows += cluster[first], cluster[second], sizes[first]

@@ -87,7 +87,7 @@ class _Block:
         return floors
 
     def _visit(self, wanted: Bool[np.ndarray, "tiles queries"]) -> Int[np.ndarray, " hits"]:
-        for tile in np.flatnonzero(wanted.any(1)):
+        for tile in np.flatnonzero(wanted.any(1)).tolist():
             (rows,) = wanted[tile].nonzero()
             if not self._exact:
                 # These are beyond float32 already.
