@@ -7,6 +7,11 @@ from scipy import sparse
 _ROWS_AT_ONCE = 16384
 
 
+def in_parts(count: int) -> list[slice]:
+    """Slices of rows, few enough at once that temporaries stay small."""
+    return [slice(first, first + _ROWS_AT_ONCE) for first in range(0, count, _ROWS_AT_ONCE)]
+
+
 def unit_rows(x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows width"]:
     return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
 
@@ -14,8 +19,8 @@ def unit_rows(x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows wid
 def gram(x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "width width"]:
     """xᵀx in float64, without a float64 copy of x."""
     total = np.zeros((x.shape[1], x.shape[1]))
-    for first in range(0, len(x), _ROWS_AT_ONCE):
-        part = x[first : first + _ROWS_AT_ONCE].astype(np.float64)
+    for rows in in_parts(len(x)):
+        part = x[rows].astype(np.float64)
         total += part.T @ part
     return total
 

@@ -1,12 +1,16 @@
 """The fixed fan-out graph against a full sort."""
 
+import jax
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import normalize
 
 from sibe_jax.graph.build import build_graph
-from sibe_jax.graph.neighbours import neighbour_graph
+from sibe_jax.graph.neighbours import NeighbourGraph, neighbour_graph
+from sibe_jax.graph.search import nearest
+from sibe_jax.graph.signed import Signed
 from sibe_jax.settings import GraphSettings
 
 SETTINGS = GraphSettings(kind="neighbours", neighbours=6)
@@ -64,3 +68,26 @@ def test_new_receivers_hear_only_fitted_messages(synthetic):
     matrix = adjacency(together.senders.negative, together.weights.negative, 100)
     expected = (matrix @ x + new) / (1 + matrix.sum(1, keepdims=True))
     assert_allclose(together.propagate(x, new).negative, expected, atol=1e-5)
+
+
+def test_the_search_spans_tiles_and_copies_of_a_vector():
+    x = normalize(np.random.default_rng(0).normal(size=(9000, 8))).astype(np.float32)
+    x[100:160] = x[0]
+    found = nearest(x[:200], x, 21, np.arange(9000)).without(np.arange(200))
+    cosines = x[:200] @ x.T
+    np.fill_diagonal(cosines, -np.inf)
+    assert_allclose(np.take_along_axis(cosines, found.indices, 1), -np.sort(-cosines)[:, :20], atol=1e-6)
+    assert all(len(set(row)) == 20 for row in found.indices)
+
+
+def test_losses_over_a_few_rows_at_a_time_have_the_whole_gradient():
+    random = np.random.default_rng(0)
+    table, senders = (
+        random.normal(size=(9001, 4)).astype(np.float32),
+        random.integers(9001, size=(2, 9001, 3)),
+    )
+    graph = NeighbourGraph(Signed(*senders), Signed(*np.ones(senders.shape)))
+    gradient = jax.jit(jax.grad(lambda t: sum((dots**2).sum() for dots in graph.dots(t))))(table)
+    whole = torch.tensor(table, requires_grad=True)
+    ((whole[:, None] * whole[senders]).sum(-1) ** 2).sum().backward()
+    assert_allclose(gradient, whole.grad, rtol=1e-4, atol=1e-4)

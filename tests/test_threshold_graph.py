@@ -1,10 +1,12 @@
 """The tiled threshold graph against whole NumPy matrices."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sibe_jax.graph.build import build_graph
+from sibe_jax.graph.tiles import sampled_tiles
 from sibe_jax.settings import GraphSettings
 
 
@@ -71,3 +73,50 @@ def test_bfloat16_tiles_train_like_float32_ones(synthetic):
         curves.append(train(problem, config.gnn, 0).curves[:, 0])
     # bfloat16 keeps eight bits.
     assert 0 < np.abs(curves[1] / curves[0] - 1).max() < 2**-7
+
+
+def sampled(x, labels, seed, partners=32, **changes):
+    return build_graph(
+        x, labels, GraphSettings(exact_up_to=1, partners=partners, seed=seed, **changes), False
+    )
+
+
+@pytest.mark.parametrize("ones", [0, 1, 20, 70, 200])
+def test_every_pair_of_a_sample_has_an_expected_weight_of_one(ones):
+    labels, total, draws = (np.arange(200) < ones).astype(int), np.zeros((201, 201)), 1500
+    for seed in range(draws):
+        blocks, pairs = sampled_tiles(labels, 32, seed)
+        for sign, (rows, columns, scales) in zip((1, -1), pairs, strict=True):
+            same = labels[blocks[rows, 0]] == labels[blocks[columns, 0]]
+            assert (same == (sign > 0)).all()
+            weights = np.where(rows == columns, scales / 2, scales)[:, None, None]
+            np.add.at(total, (blocks[rows, :, None], blocks[columns, None]), weights)
+    means = ((total + total.T)[:200, :200] / draws)[~np.eye(200, dtype=bool)]
+    assert_allclose(means.mean(), 1, rtol=1e-6)
+    # A weight's deviation is at most about 2.4, so this is over five standard errors.
+    assert np.abs(means - 1).max() < 0.35
+
+
+def test_a_sample_names_itself_and_estimates_the_edges_and_their_losses(make_synthetic):
+    data = make_synthetic(600)
+    x, labels = data.vectors, data.beliefs
+    masks, cosines, _ = brute_force(x, labels, GraphSettings())
+    term = lambda _sign, _counts, dots: ((dots[0] ** 2,), np.ones(1, np.float32))  # noqa: E731
+    loss = jax.jit(lambda graph: graph.edge_loss(term, (x,))[0])
+    draws = [sampled(x, labels, seed, partners=96) for seed in range(12)]
+    assert all(0.2 < facts["sampled"]["share_of_pairs"] < 0.4 for _, facts in draws)
+    for sign, mask in zip(("positive", "negative"), masks, strict=True):
+        assert_allclose(np.mean([facts["edges"][sign] for _, facts in draws]), mask.sum() / 2, rtol=0.01)
+    expected = sum((cosines[mask] ** 2).mean() for mask in masks)
+    assert_allclose(np.mean([loss(graph) for graph, _ in draws]), expected, rtol=0.01)
+
+
+def test_a_sample_that_reaches_every_pair_is_the_exact_graph(synthetic):
+    settings = GraphSettings(exact_up_to=1, partners=64, statistics="above_min")
+    assert check(synthetic.vectors, synthetic.beliefs, settings, True)["sampled"]["share_of_pairs"] == 1
+
+
+def test_the_graph_holds_a_bit_for_each_pair_even_with_weights(make_synthetic):
+    data = make_synthetic(1001)
+    graph = build_graph(data.vectors, data.beliefs, GraphSettings(), weighted=True)[0]
+    assert sum(leaf.nbytes for leaf in jax.tree.leaves(graph)) < 1001**2 / 4

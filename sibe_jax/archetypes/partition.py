@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sibe_jax.archetypes.hierarchy import Hierarchy, Labels
-from sibe_jax.archetypes.space import silhouette
+from sibe_jax.archetypes.space import point_silhouettes
 from sibe_jax.errors import InputError
 from sibe_jax.graph.signed import Evidence
 from sibe_jax.settings import ClusterSettings
-from sibe_jax.vectors import centroids, membership, renumber, squared_distances, unit_rows
+from sibe_jax.vectors import centroids, in_parts, membership, renumber, squared_distances, unit_rows
 
 _TEXTS_PER_ARCHETYPE = 5
 # Graph scores that differ by less than this are about equally good.
@@ -56,32 +56,38 @@ def _judge(
             scores = hierarchy.space.silhouettes(list(new.values()))
         else:
             assert evidence is not None
-            scores = [_graph_score(labels, evidence) for labels in new.values()]
+            scores = _graph_scores(list(new.values()), evidence)
         hierarchy.judged.update(zip(new, scores, strict=True))
     return np.array([hierarchy.judged[key] for key in keys.values()])
 
 
-def _graph_score(labels: Labels, evidence: Evidence) -> float:
-    """Modularity times the inputs' cosine silhouette.
+def _graph_scores(cuts: list[Labels], evidence: Evidence) -> list[float]:
+    """Modularity times the inputs' cosine silhouette, both exact.
 
     Centred vectors put k clusters' centres at a cosine of -1/(k-1), which alone favours k = 2;
     the factor (k-1)/k takes that back.
     """
-    sizes, x = np.bincount(labels), evidence.vectors
-    distance_sums = sizes - x @ (membership(labels, x.dtype) @ x).T
-    k = len(sizes)
-    return max(silhouette(distance_sums, labels), 0) * (k - 1) / k * modularity(labels, evidence)
+    x, sizes = evidence.vectors, [np.bincount(labels) for labels in cuts]
+    ks, silhouettes = np.array(list(map(len, sizes))), np.zeros(len(cuts))
+    totals = np.vstack([membership(labels, x.dtype) @ x for labels in cuts])
+    for rows in in_parts(len(x)):
+        for cut, cosines in enumerate(np.vsplit(totals @ x[rows].T, np.cumsum(ks)[:-1])):
+            silhouettes[cut] += point_silhouettes(sizes[cut] - cosines.T, cuts[cut][rows], sizes[cut]).sum()
+    return ((silhouettes / len(x)).clip(0) * (ks - 1) / ks * modularities(cuts, evidence)).tolist()
 
 
-def modularity(labels: Labels, evidence: Evidence) -> float:
+def modularities(cuts: list[Labels], evidence: Evidence) -> Float[np.ndarray, " cuts"]:
     """The share of edge weight inside clusters, less what chance would put there."""
-    weights, sent_from, k = evidence.weights, labels[evidence.senders], labels.max() + 1
-    received, sent = (
-        np.bincount(labels, weights.sum(1), k),
-        np.bincount(sent_from.ravel(), weights.ravel(), k),
-    )
-    inside = (weights * (sent_from == labels[:, None])).sum(dtype=np.float64)
-    return float(inside / sent.sum() - received @ sent / sent.sum() ** 2)
+    senders, weights, scores = evidence.senders, evidence.weights, []
+    received, sent = weights.sum(1), np.bincount(senders.ravel(), weights.ravel(), len(senders))
+    for labels in cuts:
+        small = labels.astype(np.uint8)
+        parts = (
+            (weights[rows] * (small[senders[rows]] == small[rows, None])) for rows in in_parts(len(small))
+        )
+        inside = sum(part.sum(dtype=np.float64) for part in parts)
+        scores.append(inside - np.bincount(labels, received) @ np.bincount(labels, sent) / sent.sum())
+    return np.array(scores) / sent.sum()
 
 
 def merge_similar(embedding: Float[np.ndarray, "points width"], labels: Labels, threshold: float) -> Labels:

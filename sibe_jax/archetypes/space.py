@@ -38,18 +38,21 @@ class Space:
         for of_cell, labels in zip(cells.T, sampled.T, strict=True):
             kept, clusters = labels >= 0, np.unique(of_cell[of_cell >= 0])
             sums = totals[kept] @ (of_cell[:, None] == clusters).astype(np.float32)
-            scores.append(silhouette(sums, renumber(labels[kept])))
+            own = renumber(labels[kept])
+            scores.append(float(point_silhouettes(sums, own, np.bincount(own)).mean()))
         return scores
 
 
-def silhouette(sums: Float[np.ndarray, "points k"], labels: Int[np.ndarray, " points"]) -> float:
-    """The mean silhouette, given each point's summed distance to each cluster. One cluster scores 0."""
-    sizes, rows = np.bincount(labels), np.arange(len(labels))
+def point_silhouettes(
+    sums: Float[np.ndarray, "points k"], labels: Int[np.ndarray, " points"], sizes: Int[np.ndarray, " k"]
+) -> Float[np.ndarray, " points"]:
+    """From each point's summed distance to each cluster. With one cluster, all are 0."""
     if len(sizes) < 2:
-        return 0.0
+        return np.zeros(len(labels))
+    rows = np.arange(len(labels))
     inside = sums[rows, labels] / np.maximum(sizes[labels] - 1, 1)
     means = sums / sizes
     means[rows, labels] = np.inf
     outside = means.min(1)
     scores = (outside - inside) / np.maximum(np.maximum(inside, outside), 1e-30)
-    return float(np.where(sizes[labels] > 1, scores, 0).mean())
+    return np.where(sizes[labels] > 1, scores, 0)

@@ -14,7 +14,7 @@ from sibe_jax.archetypes.keywords import tokenize, top_keywords
 from sibe_jax.archetypes.space import Space
 from sibe_jax.evaluation import probes
 from sibe_jax.evaluation.coherence import coherence, keyword_diversity
-from sibe_jax.vectors import centroids, renumber, squared_distances
+from sibe_jax.vectors import centroids, in_parts, renumber, squared_distances
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,8 @@ def to_json(scores: Scores) -> dict[str, Any]:
 def davies_bouldin(points: Float[np.ndarray, "points width"], labels: Int[np.ndarray, " points"]) -> float:
     """scikit-learn's index, without its loop over clusters."""
     centres = centroids(points, labels)
-    spread = np.bincount(labels, np.linalg.norm(points - centres[labels], axis=1)) / np.bincount(labels)
+    radii = [np.linalg.norm(points[rows] - centres[labels[rows]], axis=1) for rows in in_parts(len(points))]
+    spread = np.bincount(labels, np.concatenate(radii)) / np.bincount(labels)
     centres = centres - centres.mean(0, dtype=np.float64)
     gaps = np.sqrt(squared_distances(centres, centres))
     gaps[(gaps == 0) | np.eye(len(gaps), dtype=bool)] = np.inf
@@ -123,7 +124,7 @@ class Scorer:
 def _geometry(space: Space, labels: Int[np.ndarray, " texts"], c_v: float | Undefined) -> Scores:
     if labels.max() < 1:
         return dict.fromkeys(("silhouette", "dbi", "cdbi"), Undefined("there are fewer than two archetypes"))
-    assigned = labels >= 0
+    assigned = slice(None) if labels.min() >= 0 else labels >= 0
     dbi = davies_bouldin(space.points[assigned], renumber(labels[assigned]))
     # Eq. 11.
     cdbi = c_v if isinstance(c_v, Undefined) else dbi / c_v if c_v > 0 else Undefined("c_v is not positive")

@@ -20,11 +20,14 @@ from sibe_jax.gnn.problem import Problem, prepare, structure_of
 from sibe_jax.gnn.train import train
 from sibe_jax.graph.build import Graph, evidence_of
 from sibe_jax.graph.signed import Evidence
+from sibe_jax.runtime import hosts
+from sibe_jax.runtime.mesh import fetch
 from sibe_jax.settings import Config
 
 T = TypeVar("T")
 # Each worker holds a few distance matrices.
 _MOST_CPU_WORKERS = 4
+_MOST_NODES_AT_ONCE = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,13 +61,16 @@ def sweep(
 
     Trainings are spread over the devices. They share a program unless their networks differ in structure.
     On a CPU several run at once, since one alone leaves cores idle between its small operations.
+    On a large graph or several hosts they run in turn, each sharded over all the devices.
     """
     devices, evidence = jax.local_devices(), evidence_of(graph, x)
-    workers = max(len(devices), min(joblib.cpu_count(), _MOST_CPU_WORKERS))
+    in_turn = hosts.count() > 1 or len(x) > _MOST_NODES_AT_ONCE
+    workers = 1 if in_turn else max(len(devices), min(joblib.cpu_count(), _MOST_CPU_WORKERS))
     assert scorer.common is not None  # Computed once, before the threads race for it.
     for similar in groups(runs, lambda run: structure_of(run.config.gnn)):
         problem = prepare(graph, x, beliefs, similar[0].config.gnn)
-        copies = [jax.device_put(problem, device) for device in devices]
+        # By way of the host, or a copy would still carry the mesh in its type.
+        copies = [problem] if in_turn else [jax.device_put(fetch(problem), device) for device in devices]
         free: queue.SimpleQueue[Problem] = queue.SimpleQueue()
         for worker in range(workers):
             free.put(copies[worker % len(copies)])
@@ -73,7 +79,7 @@ def sweep(
         try:
             with threadpoolctl.threadpool_limits(max(1, joblib.cpu_count() // workers)):
                 jobs = [pool.submit(_train_and_score, each, free, x, evidence, scorer) for each in trainings]
-                for job in concurrent.futures.as_completed(jobs):
+                for job in jobs if in_turn else concurrent.futures.as_completed(jobs):
                     yield from job.result()
         finally:
             pool.shutdown(cancel_futures=True)

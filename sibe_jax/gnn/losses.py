@@ -23,7 +23,7 @@ _GAP_ALLOWANCE = 0.02
 def embed(model: SiBeGNN, problem: Problem, settings: GnnSettings) -> Embedding:
     table = model.table
     messages = problem.messages if table is None else aggregate(problem.graph, table[...], settings)
-    return map_rows(model, messages)
+    return map_rows(lambda some, model: model(some), messages, model)
 
 
 def total_loss(

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt64
+from jaxtyping import Array, Bool, Float, Int, UInt, UInt64
 
-from sibe_jax.graph.cells import Cells, lay_out
+from sibe_jax.graph.cells import Cells, from_bits, lay_out, place_bits
 from sibe_jax.graph.search import Neighbours, nearest
 from sibe_jax.runtime.mesh import fetch, mesh, place
 from sibe_jax.runtime.precision import contract, resolve_precision
@@ -23,7 +23,7 @@ from sibe_jax.settings import GraphSettings
 
 _SAMPLE, _QUERIES, _FIRST_TILES = 2048, 16384, 8
 # Scores held at once.
-_ENTRIES = 1 << 20
+_ENTRIES = 1 << 21
 # A hit is one integer, so that a plain sort ranks hits by query and then by score.
 _ID_BITS, _SCORE_BITS = 27, 22
 _NO_HIT = (1 << (_ID_BITS + _SCORE_BITS)) - 1
@@ -98,8 +98,8 @@ def _begin(
 ) -> tuple[Array, Hits, Float[np.ndarray, "queries tiles"]]:
     """Scores the most promising tiles. Also gives the gap to each of the others, and NaN for these."""
     affinities, rows = cells.affinities(queries), np.arange(len(queries))
-    padded = np.pad(queries.astype(cells.keys.dtype), ((0, -len(queries) % _SAMPLE), (0, 0)))
-    placed = place(padded, "replicated")
+    padded = np.pad(queries.astype(cells.signposts.dtype), ((0, -len(queries) % _SAMPLE), (0, 0)))
+    placed = place_bits(padded)
     hits = np.repeat((rows.astype(np.uint64) << (_ID_BITS + _SCORE_BITS) | _NO_HIT)[:, None], count, 1)
     best = np.zeros(affinities.shape, bool)
     best[rows, affinities.argmax(1)] = True
@@ -164,13 +164,13 @@ def _scan(cells: Cells, queries: Array, hits: Hits, wanted: Bool[np.ndarray, "qu
 
 @jax.jit(static_argnames="ranked")
 def score_tiles(
-    keys: Float[Array, "tiles size width"], queries: Float[Array, "queries width"], jobs: tuple, ranked: int
+    keys: UInt[Array, "tiles size width"], queries: UInt[Array, "queries width"], jobs: tuple, ranked: int
 ) -> tuple[Float[Array, "jobs height size"], Bool[Array, "jobs height size"]]:
     """Each job's scores, and which are above their query's floor and may be among the best `ranked`."""
 
-    def one(job: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
+    def one(job: tuple, keys: Array, queries: Array) -> tuple[Array, Array]:
         tile, filled, rows, floors = job
-        scores = contract("qd,kd->qk", queries[rows], keys[tile])
+        scores = contract("qd,kd->qk", from_bits(queries[rows]), from_bits(keys[tile]))
         real = jnp.arange(keys.shape[1]) < filled
         above = real & (scores > floors[:, None])
         if ranked:
@@ -179,4 +179,4 @@ def score_tiles(
             above &= scores >= lax.top_k(maxima, ranked)[0][:, -1:]
         return scores, above
 
-    return map_items(one, jobs, "tiles")
+    return map_items(one, jobs, "tiles", keys, queries)

@@ -64,4 +64,4 @@ def evidence_of(graph: Graph, x: Float[np.ndarray, "nodes width"]) -> Evidence |
     """What the choice of k can use of this graph."""
     if not isinstance(graph, NeighbourGraph):
         return None
-    return Evidence(x, np.hstack(graph.senders), np.hstack(graph.weights))
+    return Evidence(x, np.hstack(fetch(graph.senders)), np.hstack(fetch(graph.weights)))

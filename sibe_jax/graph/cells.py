@@ -3,8 +3,9 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
@@ -21,7 +22,7 @@ _ROWS = 512
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
-    keys: Float[Array, "tiles size width"]
+    keys: UInt[Array, "tiles size width"]
     # Padding has the id -1.
     ids: Int[np.ndarray, "tiles size"]
     # For each tile, the directions of its largest cells.
@@ -30,6 +31,15 @@ class Cells:
     def affinities(self, queries: Float[np.ndarray, "queries width"]) -> Float[np.ndarray, "queries tiles"]:
         """Each query's cosine with each tile's nearest signpost."""
         return _over_rows(_nearest_signpost, queries, self.signposts)
+
+
+def place_bits(x: Float[np.ndarray, "*shape"]) -> UInt[Array, "*shape"]:
+    """To take a few rows of a bfloat16 array, XLA:CPU converts all of it. It leaves integers alone."""
+    return place(x.view(f"u{x.itemsize}"), "replicated")
+
+
+def from_bits(x: UInt[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return jax.lax.bitcast_convert_type(x, jnp.bfloat16 if x.dtype == jnp.uint16 else jnp.float32)
 
 
 def lay_out(
@@ -61,7 +71,7 @@ def lay_out(
         pieces = renumber(cells - cells[0])
         largest = np.resize(np.argsort(-np.bincount(pieces), kind="stable"), _SIGNPOSTS)
         signposts[:, tile] = unit_rows(centroids(vectors, pieces)[largest])
-    return Cells(place(keys, "replicated"), ids, place(signposts, "replicated"))
+    return Cells(place_bits(keys), ids, place(signposts, "replicated"))
 
 
 def _side_by_side(centres: Float[np.ndarray, "cells width"]) -> Int[np.ndarray, " cells"]:
@@ -85,21 +95,21 @@ def _over_rows(
 def _nearest_centre(
     rows: Float[Array, "parts rows width"], centres: Float[Array, "cells width"]
 ) -> Int[Array, "parts rows"]:
-    def some(rows: Array) -> Array:
+    def some(rows: Array, centres: Array) -> Array:
         scores = contract("qd,cd->qc", rows.astype(centres.dtype), centres)
         # Two maxima are far quicker than one argmax.
         is_best = scores == scores.max(1, keepdims=True)
         return (is_best * np.arange(len(centres), dtype=np.float32)).max(1).astype(np.int32)
 
-    return map_items(some, rows, "tiles")
+    return map_items(some, rows, "tiles", centres)
 
 
 @jax.jit
 def _nearest_signpost(
     rows: Float[Array, "parts rows width"], signposts: Float[Array, "signposts tiles width"]
 ) -> Float[Array, "parts rows tiles"]:
-    def some(rows: Array) -> Array:
+    def some(rows: Array, signposts: Array) -> Array:
         scores = contract("qd,cd->qc", rows.astype(signposts.dtype), signposts.reshape(-1, rows.shape[1]))
         return scores.reshape(len(rows), *signposts.shape[:2]).max(1)
 
-    return map_items(some, rows, "tiles")
+    return map_items(some, rows, "tiles", signposts)

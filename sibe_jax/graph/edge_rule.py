@@ -88,7 +88,7 @@ def map_tiles(
 ) -> Shaped[Array, "tiles ..."]:
     """`function` of each tile's cosines, and of its mask of real pairs in the upper triangle."""
 
-    def one(pair: Pairs) -> Array:
+    def one(pair: Pairs, function: Callable, layout: Layout) -> Array:
         left, right, nodes = (
             layout.blocks[pair.rows, :, None],
             layout.blocks[pair.columns],
@@ -97,7 +97,7 @@ def map_tiles(
         real = (left < nodes) & (right < nodes) & ((pair.rows != pair.columns) | (left < right))
         return function(layout.cosines(pair.rows, pair.columns), real)
 
-    return map_items(one, pairs, "tiles")
+    return map_items(one, pairs, "tiles", function, layout)
 
 
 @jax.jit

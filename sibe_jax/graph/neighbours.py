@@ -68,7 +68,7 @@ class NeighbourGraph:
 
 @jax.custom_vjp
 def _dots(senders: Int[Array, "nodes fan_out"], table: Float[Array, "nodes width"]) -> Array:
-    return map_rows(lambda rows: (rows[1][:, None] * table[rows[0]]).sum(-1), (senders, table))
+    return map_rows(lambda rows, table: (rows[1][:, None] * table[rows[0]]).sum(-1), (senders, table), table)
 
 
 def _dots_backward(kept: tuple[Array, Array], cotangent: Float[Array, "nodes fan_out"]) -> tuple[None, Array]:
@@ -78,7 +78,10 @@ def _dots_backward(kept: tuple[Array, Array], cotangent: Float[Array, "nodes fan
     def add(total: Array, rows: tuple[Array, Array, Array]) -> Array:
         return total.at[rows[0]].add(rows[1][..., None] * rows[2][:, None], mode="promise_in_bounds")
 
-    received = map_rows(lambda rows: (rows[1][..., None] * table[rows[0]]).sum(1), (senders, cotangent))
+    def receive(rows: tuple[Array, Array], table: Array) -> Array:
+        return (rows[1][..., None] * table[rows[0]]).sum(1)
+
+    received = map_rows(receive, (senders, cotangent), table)
     return None, received + sum_rows(add, jnp.zeros_like(table), (senders, cotangent, table))
 
 
@@ -95,7 +98,7 @@ def graphs_tuple(
 
 @jax.jit
 def _mean(senders: Array, weights: Array, x: Array, own: Array | None) -> Float[Array, "receivers width"]:
-    def some(rows: tuple[Array, Array, Array]) -> Array:
+    def some(rows: tuple[Array, Array, Array], x: Array) -> Array:
         senders, weights, own = rows
         network = jraph.GraphNetwork(
             update_edge_fn=lambda weight, sent, _received, _globals: weight * sent,
@@ -105,7 +108,7 @@ def _mean(senders: Array, weights: Array, x: Array, own: Array | None) -> Float[
         )
         return (network(graphs_tuple(senders, weights, x)).nodes + own) / (1 + weights.sum(1, keepdims=True))
 
-    return map_rows(some, (senders, weights, x if own is None else own))
+    return map_rows(some, (senders, weights, x if own is None else own), x)
 
 
 def neighbour_graph(

@@ -81,7 +81,7 @@ def improve(
     size = 1 << int(math.log2(max(len(keys) / count, 1)) / 2)
     groups = len(keys) // size
 
-    def one(own: tuple) -> tuple[Array, Array]:
+    def one(own: tuple, keys: Array, key_ids: Array) -> tuple[Array, Array]:
         (indices, cosines), queries = own
         scores = contract("qd,kd->qk", queries, keys) + jnp.where(key_ids < 0, -jnp.inf, 0)
         chosen = lax.top_k(scores.reshape(-1, size, groups).max(1), count)[1]
@@ -90,4 +90,4 @@ def improve(
         new = key_ids[jnp.take_along_axis(places, jnp.maximum(order - count, 0), 1)]
         return jnp.where(order < count, jnp.take_along_axis(indices, order % count, 1), new), cosines
 
-    return map_items(one, (best, queries), "tiles")
+    return map_items(one, (best, queries), "tiles", keys, key_ids)

@@ -72,7 +72,7 @@ class ThresholdGraph:
         blocked = tuple(map(self.layout.to_blocks, fixed))
         counts = Signed(*(degrees.astype(tables[0].dtype).sum() / 2 for degrees in self.degrees))
 
-        def add_tile(sign: int, sums: tuple, tile: Tiles) -> tuple:
+        def add_tile(sign: int, sums: tuple, tile: Tiles, blocked: tuple, counts: Signed) -> tuple:
             row, column, scale = tile.pairs
 
             def loss(left: tuple, right: tuple) -> tuple[Array, Array]:
@@ -93,7 +93,7 @@ class ThresholdGraph:
         weights = term(1, counts, tuple(table[:1, :1] for table in fixed))[1]
         zeros = jax.tree.map(jnp.zeros_like, ((weights[0], weights), blocked))
         by_sign = [
-            sum_items(functools.partial(add_tile, sign), zeros, tiles, "tiles")
+            sum_items(functools.partial(add_tile, sign), zeros, tiles, "tiles", blocked, counts)
             for sign, tiles in zip(SIGNS, self.tiles, strict=True)
         ]
         (value, parts), gradients = lax.stop_gradient(jax.tree.map(jnp.add, *by_sign))
@@ -107,16 +107,16 @@ class ThresholdGraph:
 def neighbour_sums(
     operands: np.dtype, tiles: Tiles, layout: Layout, x: Float[Array, "nodes width"]
 ) -> Float[Array, "nodes width"]:
-    blocked = layout.to_blocks(x).astype(operands)
+    blocked = layout.to_blocks(x)
 
-    def add_tile(sums: Array, tile: Tiles) -> Array:
+    def add_tile(sums: Array, tile: Tiles, layout: Layout, blocked: Array) -> Array:
         (row, column, scale), edges = tile.pairs, unpack(tile.bits).astype(operands)
         if layout.vectors.shape[1]:
             edges *= abs(layout.cosines(row, column)).astype(operands)
-        sums = sums.at[row].add(scale * contract("ij,jd->id", edges, blocked[column]))
-        return sums.at[column].add(scale * t_matmul(edges, blocked[row]))
+        sums = sums.at[row].add(scale * contract("ij,jd->id", edges, blocked[column].astype(operands)))
+        return sums.at[column].add(scale * t_matmul(edges, blocked[row].astype(operands)))
 
-    return layout.from_blocks(sum_items(add_tile, jnp.zeros_like(blocked, x.dtype), tiles, "tiles"))
+    return layout.from_blocks(sum_items(add_tile, jnp.zeros_like(blocked), tiles, "tiles", layout, blocked))
 
 
 # The adjacency is symmetric, so the backward pass is the forward pass.

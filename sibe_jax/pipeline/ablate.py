@@ -11,7 +11,7 @@ from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.evaluation.intervals import agreement
 from sibe_jax.evaluation.scores import to_json
-from sibe_jax.evaluation.sweep import Run, groups, sweep
+from sibe_jax.evaluation.sweep import Outcome, Run, groups, sweep
 from sibe_jax.evaluation.variants import TABLES, Variant, grid_variants
 from sibe_jax.graph.build import build_graph
 from sibe_jax.pipeline import files
@@ -20,8 +20,10 @@ from sibe_jax.pipeline.commands import Recipe, opened
 from sibe_jax.pipeline.fitting import embed_nodes, load_graph
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.report.ablation import VariantScores, write_ablation
+from sibe_jax.runtime import hosts
 from sibe_jax.runtime.progress import log, progress_bar
 from sibe_jax.runtime.workdir import FORMAT_VERSION, Workdir, key_of, replacing
+from sibe_jax.runtime.writer import on_writer
 from sibe_jax.settings import Config
 
 
@@ -53,18 +55,20 @@ def ablate(
 
         runs = [run for table in variants.values() for variant in table for run in runs_of(variant).values()]
         paths = _complete(pipeline, list(dict.fromkeys(runs)), labelled, options)
-        texts = []
-        for name, table in variants.items():
+
+        def write(name: str) -> str:
             rows = []
-            for variant in table:
+            for variant in variants[name]:
                 stored = {seed: files.load_arrays(paths[run]) for seed, run in runs_of(variant).items()}
                 scores = {seed: json.loads(str(each["scores"])) for seed, each in stored.items()}
                 partitions = [
                     each["labels"] for seed, each in stored.items() if scores[seed]["k"] is not None
                 ]
                 rows.append(VariantScores(variant.name, scores, agreement(partitions)))
-            texts.append(f"## {name}\n\n{write_ablation(pipeline.workdir / 'ablations' / name, rows)}")
-        return "\n".join([*texts, f"Tables and plots are in {pipeline.workdir / 'ablations'}"])
+            return f"## {name}\n\n{write_ablation(pipeline.workdir / 'ablations' / name, rows)}"
+
+        texts = on_writer(lambda: list(map(write, variants)))
+        return "\n".join([*texts, f"Tables and plots are in {pipeline.workdir.address('ablations')}"])
 
 
 def _complete(
@@ -120,9 +124,11 @@ def _complete_on(pipeline: Pipeline, runs: list[Run]) -> dict[Run, Path]:
     for same_vectors in groups(runs, lambda run: run.config.embed):
         models = Pipeline(pipeline.workdir, same_vectors[0].config).embedding_models()
         for run in same_vectors:
-            key = key_of(upstream, models, run.config.model_dump(), run.network)
+            settings = run.config.model_dump(exclude_defaults=True, exclude={"report", "devices"})
+            key = key_of(upstream, models, settings, run.network)
             paths[run] = root / "stages" / "sweep" / f"{key}.npz"
-    waiting = [run for run in runs if not paths[run].exists()]
+    done = on_writer(lambda: [paths[run].exists() for run in runs])
+    waiting = [run for run, is_done in zip(runs, done, strict=True) if not is_done]
     log.info("%d runs, of which %d are done already", len(runs), len(runs) - len(waiting))
     if not waiting:
         return paths
@@ -144,10 +150,13 @@ def _complete_on(pipeline: Pipeline, runs: list[Run]) -> dict[Run, Path]:
                 else:
                     graph = build_graph(x, beliefs, config.graph, config.gnn.weighted)[0]
                 for outcome in sweep(same_graph, graph, x, beliefs, scorer):
-                    scores = np.array(json.dumps(to_json(outcome.scores)))
-                    with replacing(paths[outcome.run]) as partial:
-                        files.save_arrays(
-                            partial, {"labels": outcome.labels.astype(np.int16), "scores": scores}
-                        )
+                    if hosts.is_writer():
+                        _store(paths[outcome.run], outcome)
                     bar.update()
     return paths
+
+
+def _store(path: Path, outcome: Outcome) -> None:
+    scores = np.array(json.dumps(to_json(outcome.scores)))
+    with replacing(path) as partial:
+        files.save_arrays(partial, {"labels": outcome.labels.astype(np.int16), "scores": scores})

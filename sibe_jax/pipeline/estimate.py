@@ -24,7 +24,7 @@ def announce(pipeline: Pipeline, first: str, labelled: Sequence[str] | None = No
     ahead = _Ahead(pipeline, first, labelled, machine)
     stages = ahead.costs(config)
     if too_large := [cost for cost in stages if not cost.fits(machine)]:
-        raise InputError(_refusal(too_large[0], machine, config, ahead.costs))
+        raise InputError(refusal(too_large[0], machine, config, ahead.costs))
     seconds, peak = sum(cost.seconds for cost in stages), max(cost.peak(machine) for cost in stages)
     log.info("Estimate: about %s and %.1f GiB", _duration(seconds), peak / GIB)
     for cost in stages if seconds > _LONG_SECONDS else ():
@@ -112,7 +112,7 @@ def _remedies(config: Config) -> Iterator[dict[str, Any]]:
     yield {"classifier.model": SENTENCE_ENCODER, "embed.model": SENTENCE_ENCODER, "graph.exact_up_to": 1}
 
 
-def _refusal(cost: Cost, machine: Machine, config: Config, costs_with: Callable[[Config], list[Cost]]) -> str:
+def refusal(cost: Cost, machine: Machine, config: Config, costs_with: Callable[[Config], list[Cost]]) -> str:
     needed, there, where = cost.peak(machine), machine.host_bytes, "this run may use"
     if needed <= there:
         needed, there, where = cost.device_bytes, machine.device_bytes, "each device has"

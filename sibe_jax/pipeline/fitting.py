@@ -1,5 +1,6 @@
 """The stages from encoded texts to the two embeddings."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,25 @@ from sibe_jax.runtime.mesh import fetch
 from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.scalars import Scalars
 from sibe_jax.runtime.trees import named_arrays
-from sibe_jax.vectors import unit_rows
+from sibe_jax.vectors import in_parts, unit_rows
 
 
 def embed_nodes(pipeline: Pipeline) -> dict[str, np.ndarray]:
     texts, settings = files.load_node_texts(pipeline.workdir.root), pipeline.config.embed
-    features = discourse_features(texts, settings, pipeline.load_encoded)
-    encoded = pipeline.load_encoded(pipeline.encoder_name, settings.max_length, "vectors")
-    vectors, mean = enrich(join(encoded[: len(texts)], features, settings))
+    load = functools.cache(pipeline.load_encoded)
+    encoded, names = load(pipeline.encoder_name, settings.max_length, "vectors"), feature_names(settings)
+    features = np.empty((len(texts), len(names)), np.float32)
+    vectors = np.empty((len(texts), encoded.shape[1] + len(names)), np.float32)
+
+    def outputs(rows: slice, *request: Any) -> np.ndarray:
+        return load(*request)[rows]
+
+    for rows in in_parts(len(texts)):
+        features[rows] = discourse_features(texts[rows], settings, functools.partial(outputs, rows))
+        vectors[rows] = join(encoded[: len(texts)][rows], features[rows], settings)
+    mean = vectors.mean(0, dtype=np.float64).astype(np.float32)
+    for rows in in_parts(len(texts)):
+        vectors[rows] = enrich(vectors[rows], mean)[0]
     return {"vectors": vectors, "mean": mean, "features": features}
 
 

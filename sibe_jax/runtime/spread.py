@@ -1,4 +1,7 @@
-"""Loops inside a compiled program whose steps are shared among the devices that its arguments lie on."""
+"""Loops inside a compiled program whose steps are shared among the devices that its arguments lie on.
+
+Arrays that every step reads are passed as `shared`, and reach it after its own item.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,10 +15,10 @@ from sibe_jax.runtime.mesh import AXIS, SHARDINGS
 Tree = TypeVar("Tree")
 
 
-def _shared(function: Callable[[Any], Any], items: Any, kind: str, result_kind: str) -> Any:
+def _on_each_device(function: Callable, items: Any, shared: tuple, kind: str, result_kind: str) -> Any:
     mesh = jax.typeof(jax.tree.leaves(items)[0]).sharding.mesh
-    specs = {"in_specs": SHARDINGS[kind], "out_specs": SHARDINGS[result_kind]}
-    return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)(items)
+    specs = {"in_specs": (SHARDINGS[kind], SHARDINGS["replicated"]), "out_specs": SHARDINGS[result_kind]}
+    return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)(items, shared)
 
 
 def devices_of(tree: Any) -> int:
@@ -45,14 +48,14 @@ def _in_pieces(rows: Tree) -> Tree | None:
     return jax.tree.map(split, rows)
 
 
-def map_rows(function: Callable[[Any], Tree], rows: Any) -> Tree:
+def map_rows(function: Callable[..., Tree], rows: Any, *shared: Any) -> Tree:
     """`function`, which treats each row alone, over a few rows at a time.
 
     Its intermediates then stay in cache, and are computed again for a gradient instead of being kept.
     """
     if (pieces := _in_pieces(rows)) is None:
-        return function(rows)
-    results = map_items(jax.checkpoint(function), pieces, "nodes")
+        return function(rows, *shared)
+    results = map_items(jax.checkpoint(function), pieces, "nodes", *shared)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(jax.tree.leaves(rows)[0])], results)
 
 
@@ -62,21 +65,21 @@ def sum_rows(add: Callable[[Tree, Any], Tree], zeros: Tree, rows: Any) -> Tree:
     return add(zeros, rows) if pieces is None else sum_items(add, zeros, pieces, "nodes")
 
 
-def map_items(function: Callable[[Any], Tree], items: Any, kind: str) -> Tree:
+def map_items(function: Callable[..., Tree], items: Any, kind: str, *shared: Any) -> Tree:
     """`lax.map`, with each device taking its own items. Their number must divide evenly."""
 
-    def loop(own: Any) -> Tree:
-        return lax.map(function, own)
+    def loop(own: Any, shared: tuple) -> Tree:
+        return lax.map(lambda item: function(item, *shared), own)
 
-    return loop(items) if devices_of(items) == 1 else _shared(loop, items, kind, kind)
+    return loop(items, shared) if devices_of(items) == 1 else _on_each_device(loop, items, shared, kind, kind)
 
 
-def sum_items(add: Callable[[Tree, Any], Tree], zeros: Tree, items: Any, kind: str) -> Tree:
+def sum_items(add: Callable[..., Tree], zeros: Tree, items: Any, kind: str, *shared: Any) -> Tree:
     """Each device adds up its own items, and then all share the total."""
 
-    def loop(own: Any) -> Tree:
-        return lax.scan(lambda total, item: (add(total, item), None), zeros, own)[0]
+    def loop(own: Any, given: tuple) -> Tree:
+        return lax.scan(lambda total, item: (add(total, item, *given[1:]), None), given[0], own)[0]
 
     if devices_of(items) == 1:
-        return loop(items)
-    return _shared(lambda own: lax.psum(loop(own), AXIS), items, kind, "replicated")
+        return loop(items, (zeros, *shared))
+    return _on_each_device(lambda *x: lax.psum(loop(*x), AXIS), items, (zeros, *shared), kind, "replicated")
