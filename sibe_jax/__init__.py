@@ -5,6 +5,7 @@ from typing import Any
 
 # Imported on first use, so that `sibe --help` and cached runs never load JAX.
 _EXPORTS = {
+    "ArchetypeModel": "sibe_jax.estimator.model",
     "Config": "sibe_jax.settings",
     "Encoder": "sibe_jax.encoders.encoder",
     "InputError": "sibe_jax.errors",
@@ -18,3 +19,7 @@ def __getattr__(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module 'sibe_jax' has no attribute {name!r}")
     return getattr(importlib.import_module(_EXPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

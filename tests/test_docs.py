@@ -1,19 +1,31 @@
 """The docs say what the code does."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
 
 from sibe_jax import load_config
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+# What must hold of the names that a page's examples leave behind.
+PROMISES = {
+    "commands.md": lambda names: names["linkage"][0, :2].tolist() == [0, 1],
+    "configuration.md": lambda names: names["get_config"]().cluster.k_max == 12,
+    "python.md": lambda names: names["results"].name.tolist()[0] == "Ferry",
+}
 
 
-def example(page):
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)[1], names)
-    return names
+def examples(page):
+    """Each is padded to its own line numbers, so that a traceback points into the page."""
+    text = page.read_text(encoding="utf-8")
+    blocks = re.finditer(r"^( *)```py(?:thon)?\n(.*?)^\1```", text, re.DOTALL | re.MULTILINE)
+    return ["\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2]) for block in blocks]
+
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(DOCS.glob("*.md"))) if examples(page)]
 
 
 @pytest.mark.parametrize("recipe", ["paper", "default"])
@@ -24,6 +36,14 @@ def test_the_table_of_settings_is_complete_and_true(recipe):
     assert documented == {name: str(value) for name, value in load_config(recipe).flat().items()}
 
 
-def test_the_examples_run():
-    assert example("configuration.md")["get_config"]().cluster.k_max == 12
-    assert example("commands.md")["linkage"][0, :2].tolist() == [0, 1]
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run_in_order_in_an_empty_folder(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for example in examples(page):
+        exec(compile(example, page, "exec"), names)
+    assert PROMISES.get(page.name, bool)(names)
+
+
+def test_every_promise_has_its_examples():
+    assert PROMISES.keys() <= {page.name for page in PAGES}

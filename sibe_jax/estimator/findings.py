@@ -1,0 +1,112 @@
+"""What a fitted model shows, and the edits to it that need no training."""
+
+import contextlib
+import shutil
+from collections.abc import Mapping, Sequence
+from operator import index as as_integer
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from sibe_jax.errors import InputError
+from sibe_jax.estimator import frames, storage
+from sibe_jax.pipeline import coding, editing, publishing
+from sibe_jax.pipeline.plan import Pipeline
+from sibe_jax.runtime.disk import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from sibe_jax.pipeline.assigner import Assigner
+
+
+class Findings:
+    def over_time(self) -> pd.DataFrame:
+        """Each period's messages and conspiratorial share, with empty and partial periods marked."""
+        raise NotImplementedError
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's figures, by name."""
+        with self._pipeline() as pipeline:
+            return publishing.figures(pipeline)
+
+    def report(self, path: str | Path, text: bool | None = None) -> None:
+        """Writes the report as one HTML file. `text=False` leaves out all message text."""
+        root, path = self._root, Path(path).expanduser()
+        if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+            raise InputError(f"The report must be an .html file, not {path}.")
+        with self._pipeline() as pipeline, replacing(path) as partial:
+            pipeline.config = pipeline.config.override({} if text is None else {"report.text": text})
+            publishing.publish(pipeline)
+            shutil.copyfile(root / "report.html", partial)
+        self._refresh()
+
+    def sample(self, path: str | Path, per_archetype: int = coding.PER_ARCHETYPE) -> None:
+        """Writes a .csv or .xlsx sheet for people to code. Save the model afterwards: it holds the draw."""
+        coding.sample(self._root, Path(path).expanduser(), as_integer(per_archetype))
+
+    def read_coded(self, *paths: str | Path, sheet: str | None = None, replace: bool = False) -> Self:
+        """Reads the coders' copies of a `sample`, and corrects `prevalence_` by them."""
+        coding.coded(self._root, [Path(path).expanduser() for path in paths], sheet, replace)
+        return self._refresh()
+
+    def rename(self, names: Mapping[int, str]) -> Self:
+        """A blank name gives an archetype its keywords back."""
+        editing.rename(self._root, {as_integer(number): name for number, name in names.items()})
+        return self._refresh()
+
+    def merge(self, archetypes: Sequence[int], name: str | None = None) -> Self:
+        """Archetypes are then numbered afresh, from the largest."""
+        editing.merge(self._root, list(map(as_integer, archetypes)), name)
+        return self._refresh()
+
+    def separate(self, archetypes: Sequence[int]) -> Self:
+        """Undoes the merges that made these archetypes."""
+        editing.separate(self._root, list(map(as_integer, archetypes)))
+        return self._refresh()
+
+    @property
+    def _root(self) -> Path:
+        check_is_fitted(self)
+        return self._folder.path
+
+    def _pipeline(self) -> contextlib.AbstractContextManager[Pipeline]:
+        return storage.finished(self._root)
+
+    def _adopt(self, folder: storage.PrivateFolder, index: pd.Index | None) -> Self:
+        """`index` is that of the fitted rows, unless a command read them."""
+        self._folder, self._index = folder, index
+        self._assigner: Assigner | None = None
+        return self._refresh()
+
+    def _refresh(self) -> Self:
+        with storage.finished(self._folder.path) as pipeline:
+            self.metrics_, self.config_ = publishing.publish(pipeline), pipeline.config
+            if self._assigner is not None:
+                self._assigner.follow_edits(pipeline)
+        messages = pd.read_parquet(self._folder.path / "messages.parquet")
+        if self._index is not None:
+            messages = frames.with_every_row(messages, frames.row_numbers(messages["id"]), self._index)
+        self.messages_, self.labels_ = messages, messages["archetype"].to_numpy(np.int64, copy=True)
+        self.archetypes_ = _by_archetype(self.metrics_["archetypes"])
+        self.n_archetypes_ = len(self.archetypes_)
+        self.prevalence_ = _by_archetype(self.metrics_["prevalence"]["rows"])
+        self.prevalence_.attrs = {
+            name: self.metrics_["prevalence"][name] for name in ("basis", "note", "agreement")
+        }
+        profiles = self.metrics_["profiles"]
+        index = self.prevalence_.index
+        self.profiles_ = pd.DataFrame(
+            [row["percent"] for row in profiles["rows"]], index, profiles["categories"]
+        )
+        self.discourse_ = pd.DataFrame(profiles["discourse"], index).drop(
+            columns="archetype", errors="ignore"
+        )
+        return self
+
+
+def _by_archetype(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(rows).set_index("archetype")

@@ -1,0 +1,110 @@
+"""Hands lists and data frames to the commands' own readers, so that both understand data alike."""
+
+import contextlib
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Set
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from jaxtyping import Int
+
+from sibe_jax.corpus import ReadOptions
+from sibe_jax.corpus.columns import Columns
+from sibe_jax.errors import InputError
+
+BELIEF_COLUMN = "y"
+_FLAG = re.compile(r"--(text_column|positive_label|date_order|config(?=[=:]))")
+
+
+def as_frame(X: Any, text_column: str | None) -> pd.DataFrame:
+    """A single column of any name is the text."""
+    if isinstance(X, str | bytes | Path | Mapping | Set) or not hasattr(X, "__iter__"):
+        raise InputError(f"X is a {type(X).__name__}: give a list, Series or pandas data frame of messages.")
+    if not isinstance(X, pd.DataFrame | pd.Series):
+        # Arrow's and Polars' tables and columns convert themselves.
+        X = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(list(X) or {"text": []}, dtype=object)
+    frame = pd.DataFrame(X)
+    return frame.set_axis([text_column or "text"], axis=1) if frame.shape[1] == 1 else frame
+
+
+def beliefs_of(y: Any, X: Any, frame: pd.DataFrame) -> pd.Series | None:
+    """`y` is one value a row, or the name of a column."""
+    if y is None:
+        return None
+    if isinstance(y, str):
+        if list(frame.columns).count(y) != 1:
+            raise InputError(f"y is {y!r}, and X has no single column of that name.")
+        return frame[y]
+    if np.shape(y) != (len(frame),):
+        raise InputError(f"X has {len(frame)} rows, and y has the shape {np.shape(y)}: give one value a row.")
+    if isinstance(y, pd.Series) and isinstance(X, pd.Series | pd.DataFrame) and not y.index.equals(X.index):
+        raise InputError(
+            "X and y have different indexes: pass y.loc[X.index], or y.to_numpy() to go by order."
+        )
+    return pd.Series(list(y), dtype=object)
+
+
+@contextlib.contextmanager
+def as_file(
+    name: str, frame: pd.DataFrame, options: ReadOptions, roles: tuple[str, ...], y: pd.Series | None = None
+) -> Iterator[Path]:
+    """The text and the columns of other `roles`, as private JSON Lines. A row's id is its number, from 1."""
+    with tempfile.TemporaryDirectory(prefix="sibe-") as folder:
+        path = Path(folder) / "messages.jsonl"
+        with reworded(path, name):
+            names, finder = [str(column) for column in frame.columns], Columns(path, options)
+            places = finder.locate(names)
+            if "text" not in places:
+                raise finder.missing("text", names)
+            used = [place for role, place in places.items() if role in ("text", "title", *roles)]
+            columns = {names[place]: frame.iloc[:, place] for place in used}
+            if y is not None:
+                columns[BELIEF_COLUMN] = y
+            cells = (column.astype(object).where(column.notna(), None) for column in columns.values())
+            with path.open("w", encoding="utf-8") as file:
+                for row in zip(*cells, strict=True):
+                    file.write(json.dumps(dict(zip(columns, row, strict=True)), default=_plain) + "\n")
+                # No rows is an answer here, whereas a file of no bytes is a failed export.
+                file.write("\n")
+            yield path
+
+
+def row_numbers(ids: pa.ChunkedArray | pd.Series) -> Int[np.ndarray, " messages"]:
+    """Where the messages that were read from `as_file` are in its frame."""
+    return np.asarray(ids).astype(np.int64) - 1
+
+
+def with_every_row(
+    messages: pd.DataFrame, rows: Int[np.ndarray, " messages"], index: pd.Index
+) -> pd.DataFrame:
+    """Gives blank messages their rows back, with archetype -1 and nothing else."""
+    messages = messages.astype({"belief": "Int64"}).set_axis(rows).reindex(range(len(index)))
+    return messages.assign(archetype=messages["archetype"].fillna(-1).astype(np.int64)).set_axis(index)
+
+
+@contextlib.contextmanager
+def reworded(temporary: Path, name: str) -> Iterator[None]:
+    """Errors name what the caller gave, rather than a temporary file or a command's flag."""
+    try:
+        yield
+    except InputError as error:
+        if str(temporary) not in str(error):
+            raise
+        text = str(error).replace(f"{temporary}, line", f"{name}, row").replace(str(temporary), name)
+        raise InputError(_FLAG.sub(r"\1", text)) from error.__cause__
+
+
+def plain(values: dict[str, Any]) -> dict[str, Any]:
+    """With paths and NumPy's numbers as JSON has them."""
+    return json.loads(json.dumps(values, default=_plain))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode()
+    return value.tolist() if isinstance(value, np.ndarray | np.number | np.bool_) else str(value)

@@ -1,0 +1,192 @@
+"""Fits archetypes to messages, and places new messages among them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sibe_jax.corpus import ReadOptions, read_corpus
+from sibe_jax.errors import InputError
+from sibe_jax.estimator import frames, storage
+from sibe_jax.estimator.findings import Findings
+from sibe_jax.pipeline import commands, files
+from sibe_jax.pipeline.commands import Recipe
+from sibe_jax.pipeline.plan import FINETUNED
+from sibe_jax.runtime.workdir import Workdir
+from sibe_jax.settings import Config
+
+if TYPE_CHECKING:
+    from sibe_jax.pipeline.assigner import Assigned
+
+
+class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
+    """Narrative archetypes in messages, by the same stages as `sibe run`. See docs/python.md.
+
+    Parameters
+    ----------
+    config : a recipe's name, a .py file or a `Config`.
+    settings : changes to it by dotted name, such as `{"gnn.epochs": 50}`.
+    n_archetypes : how many to find; by default the recipe chooses.
+    classifier : a fine-tuned classifier's folder or hub name, in place of `y` or `labelled` in `fit`.
+    positive_label, text_column, date_order : as the flags of those names.
+    random_state : an integer; by default the recipe's seed, so that every fit is repeatable.
+
+    Attributes
+    ----------
+    labels_ : each row's archetype, or -1 where it has nothing to read.
+    archetypes_, messages_, prevalence_, profiles_, discourse_ : data frames.
+    n_archetypes_, config_, metrics_ : their number, the settings used, and what metrics.json holds.
+    """
+
+    def __init__(
+        self,
+        config: str | Path | Config = "default",
+        *,
+        settings: Mapping[str, Any] | None = None,
+        n_archetypes: int | None = None,
+        classifier: str | Path | None = None,
+        positive_label: str | None = None,
+        text_column: str | None = None,
+        date_order: str | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.config, self.settings, self.n_archetypes = config, settings, n_archetypes
+        self.classifier, self.positive_label = classifier, positive_label
+        self.text_column, self.date_order, self.random_state = text_column, date_order, random_state
+
+    def fit(self, X: Any, y: Any = None, *, labelled: pd.DataFrame | str | Path | None = None) -> Self:
+        """Belief comes from `y`, from `classifier`, or from a classifier that is fine-tuned on `labelled`."""
+        if sum(source is not None for source in (y, labelled, self.classifier)) != 1:
+            raise InputError(
+                "Give exactly one source of belief: fit's y or labelled, or the model's classifier."
+            )
+        frame, options = frames.as_frame(X, self.text_column), self._options(y)
+        beliefs, folder = frames.beliefs_of(y, X, frame), storage.PrivateFolder()
+        with contextlib.ExitStack() as stack:
+            messages = stack.enter_context(frames.as_file("X", frame, options, ("chat", "date"), beliefs))
+            if isinstance(labelled, pd.DataFrame):
+                labelled = stack.enter_context(frames.as_file("labelled", labelled, options, ("label",)))
+            elif not isinstance(labelled, str | Path | None):
+                raise InputError("labelled must be a file, or a data frame with the columns text and label.")
+            classifier = None if self.classifier is None else str(self.classifier)
+            commands.run([messages], folder.path, self._recipe(), labelled, classifier, options)
+        return self._adopt(folder, frame.index)
+
+    def fit_predict(self, X: Any, y: Any = None, **arguments: Any) -> Int[np.ndarray, " rows"]:
+        return self.fit(X, y, **arguments).labels_
+
+    def predict(self, X: Any, y: Any = None) -> Int[np.ndarray, " rows"]:
+        """Each row's archetype, or -1 where it has nothing to read."""
+        index, rows, assigned = self._assigned(X, y, classify=False)
+        labels = np.full(len(index), -1)
+        labels[rows] = assigned.archetypes
+        return labels
+
+    def transform(self, X: Any, y: Any = None) -> Float[np.ndarray, "rows persona"]:
+        """Each row's persona vector, of length 1, or zeros where it has nothing to read."""
+        index, rows, assigned = self._assigned(X, y, classify=False)
+        persona = np.zeros((len(index), assigned.persona.shape[1]), np.float32)
+        persona[rows] = assigned.persona
+        return persona
+
+    def assign(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """The results of `sibe assign`, with X's index."""
+        index, rows, assigned = self._assigned(X, y, classify=True)
+        probabilities = pd.Series(assigned.probabilities)
+        columns = {
+            "belief_prob": probabilities,
+            "belief": pd.Series(files.labels_of(assigned.probabilities)).where(probabilities.notna()),
+            "archetype": assigned.archetypes,
+            "margin": assigned.margins,
+            "name": assigned.names,
+        }
+        return frames.with_every_row(pd.DataFrame(columns), rows, index)
+
+    def cut(self, n_archetypes: int | None = None) -> Self:
+        """Finds this many archetypes without training again. With no number, as many as `fit` did."""
+        with self._pipeline():
+            changes = _exactly(n_archetypes)
+        if not changes:
+            changes = {
+                name: x for name, x in self._recipe().load().flat().items() if name.startswith("cluster.")
+            }
+        commands.stage("cluster", self._root, Recipe(changes=changes))
+        return self._refresh()
+
+    def save(self, path: str | Path) -> None:
+        """Writes a folder that holds the messages' text. It replaces nothing but an unchanged saved model."""
+        root, parameters = self._root, self.get_params(deep=False)
+        if "://" in str(path):
+            raise InputError(f"{path} is not a local folder: save the model here, and then copy it.")
+        if isinstance(self.config, Config):
+            parameters["config"] = self.config.flat()
+        storage.save(root, Path(path).expanduser().resolve(), frames.plain(parameters), self._index)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Opens a copy of a saved model, or of a command's finished workdir."""
+        folder = storage.PrivateFolder()
+        with frames.reworded(folder.path, str(path)):
+            parameters, index = storage.load(
+                Workdir.at(path if "://" in str(path) else Path(path).expanduser()), folder.path
+            )
+            with storage.finished(folder.path) as pipeline:
+                parameters = parameters or {
+                    "config": pipeline.config.flat(),
+                    "classifier": None if pipeline.classifier == FINETUNED else pipeline.classifier,
+                    "positive_label": pipeline.positive_label,
+                }
+            if isinstance(parameters["config"], dict):
+                parameters["config"] = Config().override(parameters["config"])
+            return cls(**parameters)._adopt(folder, index)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array([f"persona{axis}" for axis in range(self.config_.gnn.persona_size)], object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "clusterer"
+        tags.input_tags = dataclasses.replace(tags.input_tags, one_d_array=True, string=True, allow_nan=True)
+        return tags
+
+    def _recipe(self) -> Recipe:
+        seed = {} if self.random_state is None else {"seed": self.random_state}
+        changes = frames.plain({**(self.settings or {}), **_exactly(self.n_archetypes), **seed})
+        if isinstance(self.config, Config):
+            return Recipe("paper", self.config.flat() | changes)
+        return Recipe(str(self.config), changes)
+
+    def _options(self, y: Any) -> ReadOptions:
+        return ReadOptions(
+            text_column=self.text_column,
+            positive_label=self.positive_label,
+            date_order=self.date_order,
+            belief_column=None if y is None else frames.BELIEF_COLUMN,
+        )
+
+    def _assigned(
+        self, X: Any, y: Any, classify: bool
+    ) -> tuple[pd.Index, Int[np.ndarray, " read"], "Assigned"]:
+        check_is_fitted(self)
+        if self._assigner is None:
+            from sibe_jax.pipeline.assigner import Assigner
+
+            with self._pipeline() as pipeline:
+                self._assigner = Assigner(pipeline)
+        frame, options = frames.as_frame(X, self.text_column), self._options(y)
+        with frames.as_file("X", frame, options, (), frames.beliefs_of(y, X, frame)) as path:
+            table = read_corpus([path], options).table
+        return frame.index, frames.row_numbers(table["id"]), self._assigner(table, classify)
+
+
+def _exactly(k: int | None) -> dict[str, Any]:
+    return {} if k is None else {"cluster.k_min": k, "cluster.k_max": k, "cluster.merge_threshold": 1.0}

@@ -1,0 +1,154 @@
+"""A fitted model is a private workdir. A saved one is a workdir that also holds every model it needs."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pandas as pd
+import pyarrow as pa
+
+from sibe_jax.encoders.hub import TOKENIZER_FILES, find_checkpoint
+from sibe_jax.errors import InputError
+from sibe_jax.features import affect
+from sibe_jax.pipeline import files
+from sibe_jax.pipeline.commands import Recipe, opened
+from sibe_jax.pipeline.plan import FINETUNED, Pipeline
+from sibe_jax.runtime.disk import file_digest, seal
+from sibe_jax.runtime.workdir import Workdir
+
+MODEL_FORMAT = 1
+_INDEX = "stages/rows.parquet"
+_COPIES = "stages/copies"
+# Under stages/, these are neither results nor a user's files.
+_TRANSIENT = ("lock", "scratch", "partial", "checked.json", "model.json")
+
+
+class PrivateFolder:
+    """Readable by its owner alone, and removed with its last reference or when Python exits."""
+
+    def __init__(self) -> None:
+        self._directory = tempfile.TemporaryDirectory(prefix="sibe-")
+        self.path = Path(self._directory.name)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A fitted ArchetypeModel can't be pickled or copied: use its save and load.")
+
+
+@contextlib.contextmanager
+def finished(root: Path) -> Iterator[Pipeline]:
+    """The pipeline of a workdir whose archetypes are up to date, so that nothing is trained by surprise."""
+    with opened(root, Recipe()) as pipeline:
+        pipeline.workdir.frozen = True
+        pipeline.cluster()
+        pipeline.workdir.frozen = False
+        yield pipeline
+
+
+def save(root: Path, target: Path, parameters: dict[str, Any], index: pd.Index | None) -> None:
+    """`target` appears only once it is whole."""
+    _check_replaceable(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial.", dir=target.parent) as staging:
+        new = Path(staging) / "new"
+        with finished(root) as pipeline:
+            _copy_results(root, new)
+            _bundle(pipeline, Workdir(new))
+            corpus = None if index is None else pipeline.corpus().digest
+        if index is not None:
+            _write_index(index, new / _INDEX)
+        record = {"model_format": MODEL_FORMAT, "parameters": parameters, "index_of": corpus}
+        Workdir(new).write("model", {**record, "digests": seal(new)})
+        old = target.rename(Path(staging) / "old") if target.exists() else None
+        try:
+            new.rename(target)
+        finally:
+            if old and not target.exists():
+                old.rename(target)
+
+
+def load(source: Workdir, root: Path) -> tuple[dict[str, Any] | None, pd.Index | None]:
+    """Copies a saved model or a workdir to `root`. Returns the parameters and index that it was saved with."""
+    if source.read("run") is None:
+        raise InputError(f"{source.address()} is not a saved model or a workdir: check the path.")
+    record = source.read("model")
+    if record is not None and record.get("model_format") != MODEL_FORMAT:
+        raise InputError(
+            f"{source.address()} is a model in format {record.get('model_format')}: upgrade sibe-jax to open it."
+        )
+    is_read_only = source.root.exists() and not os.access(source.root, os.W_OK)
+    with contextlib.nullcontext() if is_read_only else source.locked():
+        _copy_results(source.root, root)
+    if record is None:
+        return None, None
+    # Stages check their own files.
+    for name, digest in record["digests"].items():
+        is_ours = name.startswith((_COPIES, _INDEX))
+        if is_ours and not ((root / name).is_file() and file_digest(root / name) == digest):
+            raise InputError(f"{source.address(name)} is missing or damaged: copy the saved model again.")
+    # A command may have put another corpus in the folder since.
+    has_index = record["index_of"] == (Workdir(root).read("ingest") or {}).get("digest", "")
+    return record["parameters"], pd.read_parquet(root / _INDEX).index if has_index else None
+
+
+def _copy_results(source: Path, target: Path) -> None:
+    """Leaves out a user's own files, and the permissions, since the source may be read-only."""
+    outputs = {"stages", "metrics.json", *(name for names in files.OUTPUTS.values() for name in names)}
+    for name in _lasting_files(source, outputs):
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, target / name)
+
+
+def _bundle(pipeline: Pipeline, target: Workdir) -> None:
+    """A hub model can change and a folder can vanish. Each copy keeps the identity that stages know it by."""
+    config, copies = pipeline.config, dict(pipeline.bundled)
+    models = {
+        pipeline.classifier,
+        pipeline.encoder_name,
+        *(name for name, _, _ in affect.passes(config.embed)),
+    }
+    for name in sorted(name for name in models if name and name != FINETUNED and name not in copies):
+        checkpoint = find_checkpoint(name)
+        small = (
+            checkpoint.folder / file for file in ("config.json", "sibe_validation.json", *TOKENIZER_FILES)
+        )
+        folder = f"{_COPIES}/{len(copies)}"
+        (target / folder).mkdir(parents=True)
+        for path in (*filter(Path.exists, small), *checkpoint.weight_files()):
+            shutil.copyfile(path, target / folder / path.name)
+        copies[name] = {"path": folder, "identity": pipeline.identity(name)}
+    target.write("bundled", {"copies": copies})
+
+
+def _write_index(index: pd.Index, path: Path) -> None:
+    try:
+        pd.DataFrame(index=index).to_parquet(path, index=True)
+    except pa.ArrowException:  # A Parquet column has one type.
+        pd.DataFrame(index=index.map(str)).to_parquet(path, index=True)
+
+
+def _lasting_files(root: Path, entries: Iterable[str] = (".",)) -> list[str]:
+    tops = [root / name for name in entries]
+    found = {path.relative_to(root) for top in tops for path in (top, *top.rglob("*")) if path.is_file()}
+    return sorted(path.as_posix() for path in found if not _is_transient(path))
+
+
+def _is_transient(path: Path) -> bool:
+    return path.name == ".DS_Store" or (path.parts[0] == "stages" and path.parts[1] in _TRANSIENT)
+
+
+def _check_replaceable(target: Path) -> None:
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return
+    record = Workdir(target).read("model") if target.is_dir() else None
+    if record is None:
+        raise InputError(f"{target} exists and is not a saved model: choose another path.")
+    for name in _lasting_files(target):
+        if record.get("digests", {}).get(name) != file_digest(target / name):
+            raise InputError(
+                f"{target / name} was added or changed after that model was saved, and would be lost:"
+                " choose another path, or delete the folder."
+            )
