@@ -1,15 +1,11 @@
 """The transformers give one device's results on eight, on two hosts, and with every layout."""
 
-import os
-import socket
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
 import transformer_cases as cases
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import free_address, outputs_of
 
 from sibe_jax.runtime.mesh import fetch
 
@@ -26,25 +22,9 @@ def one_device(model):
 
 
 def in_processes(model, folder, layouts, devices, hosts):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    outputs, processes = [folder / f"{host}.npz" for host in range(hosts)], []
-    try:
-        for host, output in enumerate(outputs):
-            words = [
-                sys.executable,
-                cases.__file__,
-                model,
-                output,
-                layouts,
-                *([port, host] if hosts > 1 else []),
-            ]
-            processes.append(subprocess.Popen(list(map(str, words)), env=environment))
-        assert [process.wait(900) for process in processes] == [0] * hosts
-    finally:
-        for process in processes:
-            process.kill()
+    outputs, address = [folder / f"{host}.npz" for host in range(hosts)], free_address()
+    joining = [[address, hosts, host] for host in range(hosts)] if hosts > 1 else [[]]
+    outputs_of([[cases.__file__, model, outputs[i], layouts, *joining[i]] for i in range(hosts)], devices)
     return [dict(np.load(output)) for output in outputs]
 
 

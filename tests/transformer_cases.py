@@ -1,4 +1,4 @@
-"""Encoding and fine-tuning on whatever devices JAX has. As a script: MODEL OUTPUT LAYOUTS [PORT HOST]."""
+"""Encoding and fine-tuning on the devices at hand. Script: MODEL OUTPUT LAYOUTS [ADDRESS HOSTS HOST]."""
 
 import dataclasses
 import sys
@@ -81,8 +81,8 @@ def training(model, layout):
     }
 
 
-def main(model, output, layouts, port=None, host=None):
-    with hosts.connect(*(() if port is None else (f"127.0.0.1:{port}", 2, host))):
+def main(model, output, layouts, *joining):
+    with hosts.connect(*joining):
         results = encoding(model)
         for layout in layouts.split(","):
             results |= training(model, layout)

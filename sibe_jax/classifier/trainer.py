@@ -76,7 +76,7 @@ class Trainer:
         structure, count = jax.tree.structure(self._stages), np.asarray(state["steps"])
         self.encoder.stages, self._stages, self._moments = [], [], []
         self._stages, means, squares = (
-            list(map(split, structure.unflatten(state[name]), self._lengths))
+            list(map(split, jax.tree.unflatten(structure, state[name]), self._lengths))
             for name in ("weights", "means", "squares")
         )
         self._moments = [_adam_state(count, *pair) for pair in zip(means, squares, strict=True)]
@@ -97,7 +97,7 @@ class Trainer:
         texts = sum(len(row) for part in parts for rows in part.shares for row in rows)
         gradients: list = [None] * depth
         squares: list = [None] * depth
-        losses = []
+        losses: list[Array] = []
         for part in parts:
             if losses:
                 # Parts that were queued together would hold their activations together.

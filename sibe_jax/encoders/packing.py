@@ -56,7 +56,8 @@ def assemble(
     *arrays, texts = map(
         np.concatenate, zip(*(_share(tokens, rows, shape, slots) for rows in shares), strict=True)
     )
-    return Batch(shape, *place(arrays, "batches")), texts
+    placed: list = place(arrays, "batches")
+    return Batch(shape, *placed), texts
 
 
 def _share(tokens: Tokens, rows: Rows, shape: Shape, slots: int) -> tuple[np.ndarray, ...]:

@@ -36,7 +36,8 @@ def tokenize(
     else:
         # One token more than fits shows which texts were too long.
         tokenizer.enable_truncation(max_length + 1)
-    pieces, lengths, owners, truncated = [np.zeros(0, np.int32)], [], [], 0
+    pieces, owners, truncated = [np.zeros(0, np.int32)], [], 0
+    lengths: list[int] = []
     for first in range(0, len(texts), _TEXTS_AT_ONCE):
         rows = []
         for text, encoding in enumerate(

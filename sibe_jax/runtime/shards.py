@@ -45,8 +45,9 @@ def gathered(tree: Tree, lengths: Lengths) -> Tree:
     if lengths is None:
         return tree
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten(
-        lax.all_gather(leaf, AXIS, tiled=True)[:length] for leaf, length in zip(leaves, lengths, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        [lax.all_gather(leaf, AXIS, tiled=True)[:n] for leaf, n in zip(leaves, lengths, strict=True)],
     )
 
 
@@ -68,7 +69,7 @@ def _resized(tree: Tree, lengths: Sequence[int], before: str, after: str) -> Tre
     leaves, structure = jax.tree.flatten(tree)
     uneven = {index: leaf for index, leaf in enumerate(leaves) if len(leaf) != lengths[index]}
     changed = paced(_pad(place(uneven, before), tuple(lengths), sharding(after))) if uneven else {}
-    return structure.unflatten(changed.get(index, leaf) for index, leaf in enumerate(leaves))
+    return jax.tree.unflatten(structure, [changed.get(index, leaf) for index, leaf in enumerate(leaves)])
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
