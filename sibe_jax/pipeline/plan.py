@@ -175,7 +175,7 @@ class Pipeline:
             return languages.survey(files.load_node_texts(self.workdir.root))
 
         self.corpus()
-        survey = self._stage("languages", (self._texts_digest(),), build).facts
+        survey = self._stage("languages", (self.texts_digest(),), build).facts
         classifier = self.config.classifier.model if self.classifier == FINETUNED else self.classifier
         warnings = languages.warnings(survey, self.located, classifier and self.locate(classifier))
         return {**survey, "warnings": warnings}
@@ -193,7 +193,7 @@ class Pipeline:
         )
         return list(dict.fromkeys(self._pass(*each) for each in (*labelling, *self._embedding_passes())))
 
-    def _pass_name(self, model: str, max_length: int, output: str) -> str:
+    def pass_name(self, model: str, max_length: int, output: str) -> str:
         outputs = self._pass(model, max_length, output)[2]
         key = [self.identity(model), max_length, outputs, self.config.precision]
         if self.config.long_texts == "whole":
@@ -201,11 +201,11 @@ class Pipeline:
         return f"encode-{key_of(*key)[:8]}"
 
     def has_encoded(self, model: str, max_length: int, output: str) -> bool:
-        return bool(self.workdir.finished(self._pass_name(model, max_length, output), self._texts_digest()))
+        return bool(self.workdir.finished(self.pass_name(model, max_length, output), self.texts_digest()))
 
     def encoded(self, model: str, max_length: int, output: str) -> tuple[Path, Result]:
         """One model's pass over the texts. Each is kept, so that a change of recipe repeats none."""
-        name, key = self._pass_name(model, max_length, output), self._texts_digest()
+        name, key = self.pass_name(model, max_length, output), self.texts_digest()
         file = f"stages/{name}.npz"
 
         def build(out: Path) -> dict[str, Any]:
@@ -280,7 +280,7 @@ class Pipeline:
         return self._written_by("clustering", "cut", inputs, self.config.cluster.key(), self.config.seed)
 
     def _cut_identity(self) -> str:
-        return key_of(self.cut().digest, self._texts_digest())
+        return key_of(self.cut().digest, self.texts_digest())
 
     def edits(self) -> Edits:
         """Edits are kept for each cut, so that they return with it."""
@@ -314,7 +314,7 @@ class Pipeline:
         metrics["clustering"] = {**self.tree().facts, **self.cut().facts, "merged_by_user": merged}
         return {**metrics, **self.cluster().facts, "config": self.config.model_dump()}
 
-    def _texts_digest(self) -> str:
+    def texts_digest(self) -> str:
         return (self.workdir.read("ingest") or {})["digests"][files.TEXTS]
 
     def _stage(self, name: str, key: tuple, build: Callable[[Path], dict[str, Any]]) -> Result:

@@ -1,0 +1,80 @@
+"""Trains on a workdir's exact threshold graph and on samples of it, and says how far the results agree.
+
+Example: python tools/sampling_agreement.py --workdir=runs/paper --partners=256,1024
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from sibe_jax.archetypes.hierarchy import Hierarchy
+from sibe_jax.archetypes.partition import find_archetypes
+from sibe_jax.bin._command import Arguments, Command
+from sibe_jax.errors import InputError
+from sibe_jax.gnn.problem import prepare
+from sibe_jax.gnn.train import train
+from sibe_jax.graph.build import build_graph
+from sibe_jax.pipeline import files
+from sibe_jax.pipeline.commands import Recipe, opened
+from sibe_jax.report.tables import markdown
+from sibe_jax.runtime.progress import log
+from sibe_jax.settings import Config
+
+
+def _fit(x: np.ndarray, beliefs: np.ndarray, config: Config) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
+    graph, facts = build_graph(x, beliefs, config.graph, config.gnn.weighted)
+    trained = train(prepare(graph, x, beliefs, config.gnn), config.gnn, config.seed)
+    hierarchy = Hierarchy(trained.persona, config.cluster.pca_variance, config.seed)
+    labels = find_archetypes(trained.persona, hierarchy, config.cluster, None).labels
+    row = {
+        "pairs": f"{facts.get('sampled', {}).get('share_of_pairs', 1):.1%}",
+        **{f"{sign} edges": f"{count:,}" for sign, count in facts["edges"].items()},
+        "first loss": float(trained.curves[0, 0]),
+        "best loss": float(trained.curves[:, 0].min()),
+        "k": int(labels.max()) + 1,
+        "NMI belief": normalized_mutual_info_score(beliefs, labels),
+    }
+    return row, labels, trained.persona
+
+
+def _act(flags: Arguments) -> str:
+    with opened(flags.workdir, Recipe()) as pipeline:
+        config, root = pipeline.config, pipeline.workdir.root
+        if config.graph.kind != "threshold":
+            raise InputError("This workdir has no threshold graph: make one with --config=paper.")
+        pipeline.beliefs()
+        pipeline.embed()
+        x, beliefs = files.load_vectors(root), files.load_node_labels(root)
+    variants: dict[str, dict[str, int]] = {"exact": {"graph.exact_up_to": len(x)}}
+    for partners in flags.numbers("partners") if flags.partners else [config.graph.partners]:
+        for seed in range(flags.number("samples", 2)):
+            sample = {"graph.exact_up_to": 1, "graph.partners": partners, "graph.seed": seed}
+            variants[f"{partners} partners, sample {seed}"] = sample
+    rows, fits = [], []
+    for name, changes in variants.items():
+        fits.append(_fit(x, beliefs, config.override(changes)))
+        (_, exact_labels, exact_persona), (row, labels, persona) = fits[0], fits[-1]
+        row["ARI with exact"] = adjusted_rand_score(exact_labels, labels)
+        row["persona cosine"] = float((persona * exact_persona).sum(1).mean())
+        rows.append({"graph": name, **row})
+        log.info("%s", rows[-1])
+    return markdown(rows)
+
+
+COMMAND = Command(
+    __doc__,
+    _act,
+    ["workdir"],
+    own_help={
+        "partners": "Values of graph.partners, separated by commas; the workdir's by default.",
+        "samples": "How many samples to draw for each; 2 by default.",
+    },
+)
+
+if __name__ == "__main__":
+    COMMAND.main()
