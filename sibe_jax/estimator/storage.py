@@ -71,13 +71,13 @@ def save(root: Path, target: Path, parameters: dict[str, Any], index: pd.Index |
 
 
 def load(source: Workdir, root: Path) -> tuple[dict[str, Any] | None, pd.Index | None]:
-    """Copies a saved model or a workdir to `root`. Returns the parameters and index that it was saved with."""
+    """Copies a saved model or a workdir to `root`. Returns the saved parameters and index."""
     if source.read("run") is None:
         raise InputError(f"{source.address()} is not a saved model or a workdir: check the path.")
     record = source.read("model")
     if record is not None and record.get("model_format") != MODEL_FORMAT:
         raise InputError(
-            f"{source.address()} is a model in format {record.get('model_format')}: upgrade sibe-jax to open it."
+            f"{source.address()} is a model in format {record.get('model_format')}: upgrade sibe-jax."
         )
     is_read_only = source.root.exists() and not os.access(source.root, os.W_OK)
     with contextlib.nullcontext() if is_read_only else source.locked():

@@ -20,6 +20,12 @@ _FEWEST_LETTERS = 3
 _SHARE_OF_IDENTIFIED, _SHARE_OF_SAMPLE, _FEWEST_TEXTS = 0.1, 0.02, 3
 # Those of BERT uncased, BERT cased and RoBERTa. A model that is distilled or tuned from one keeps its size.
 _ENGLISH_VOCABULARIES = (30522, 28996, 50265)
+_MULTILINGUAL_ENCODER = "paraphrase-multilingual-MiniLM-L12-v2"
+# Those on its model card, then the identifier's names for their varieties and for what it can't tell.
+_ITS_LANGUAGES = (
+    "ar bg ca cs da de el en es et fa fi fr gl gu he hi hr hu hy id it ja ka ko ku lt lv mk mn mr ms my nl pl"
+    " pt ro ru sk sl sq sr sv th tr uk ur vi zh  ary arz bs nn no wuu yue other"
+)
 
 
 def survey(texts: Sequence[str]) -> dict[str, Any]:
@@ -48,13 +54,14 @@ def survey(texts: Sequence[str]) -> dict[str, Any]:
 
 
 def warnings(survey: dict[str, Any], config: Config, classifier_name: str | None) -> list[str]:
-    """What in this run is made for English alone, if enough of the corpus is in other languages.
+    """What in this run isn't made for a language that enough of the corpus is in.
 
     `classifier_name` is the classifier, or the model that it is tuned from; None for a belief column.
     """
     others = {language: count for language, count in survey["languages"].items() if language != "en"}
     count, identified = sum(others.values()), sum(survey["languages"].values())
-    if count < max(_FEWEST_TEXTS, _SHARE_OF_IDENTIFIED * identified, _SHARE_OF_SAMPLE * survey["sampled"]):
+    enough = max(_FEWEST_TEXTS, _SHARE_OF_IDENTIFIED * identified, _SHARE_OF_SAMPLE * survey["sampled"])
+    if count < enough:
         return []
     encoder = config.embed.model
     if encoder == "classifier":
@@ -65,6 +72,11 @@ def warnings(survey: dict[str, Any], config: Config, classifier_name: str | None
             "The encoder was made for English, so archetypes may follow language rather than subject:"
             " use --config=multilingual."
         )
+    elif _MULTILINGUAL_ENCODER in str(find_checkpoint(encoder).config.get("_name_or_path")):
+        unknown = {name: n for name, n in others.items() if name not in _ITS_LANGUAGES.split()}
+        if sum(unknown.values()) >= enough:
+            names = ", ".join(name for name, _ in _commonest(unknown))
+            found.append(f"The encoder was not trained on {names}: choose an embed.model that was.")
     if classifier_name and _is_english(classifier_name):
         found.append(
             "The classifier is built on an English model, so its labels are less reliable here:"
