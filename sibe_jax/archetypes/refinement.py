@@ -6,7 +6,7 @@ Ward alone never undoes an early choice, so a small change in the points can res
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.runtime.threads import in_parallel, slices
+from sibe_jax.runtime.threads import in_parallel, single_threaded_blas, slices
 from sibe_jax.vectors import membership, squared_distances
 
 Labels = Int[np.ndarray, " points"]
@@ -20,6 +20,7 @@ def compact(labels: Labels) -> Labels:
     return labels.astype(np.min_scalar_type(-2 - int(labels.max())))
 
 
+@single_threaded_blas()
 def refined_merges(points: Float[np.ndarray, "points width"], labels: Labels) -> dict[int, Labels]:
     """Partitions by their number of clusters, from that of `labels` down to two."""
     means, found = _Means(points, labels), {}

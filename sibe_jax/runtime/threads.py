@@ -1,8 +1,9 @@
 """Spreads NumPy work over the cores."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,13 +14,40 @@ Result = TypeVar("Result")
 
 # Beyond this, threads mostly wait for the interpreter's lock.
 _MOST_THREADS = 8
-# BLAS's thread count belongs to the whole process, so callers take turns to change it.
-_TURN = threading.Lock()
 
 
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+class _Blas:
+    """BLAS's thread count belongs to the process, so the first to come sets it and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._threads = threading.Lock(), 0, 1
+        self._limit = contextlib.ExitStack()
+
+    @functools.cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextlib.contextmanager
+    def single_threaded(self) -> Iterator[int]:
+        """Gives the threads that it had. They gain little on small matmuls, and spin on a busy machine."""
+        with self._lock:
+            if not self._users:
+                self._threads = min(
+                    [_MOST_THREADS, *(each["num_threads"] for each in self._libraries.info())]
+                )
+                if self._threads > 1:
+                    self._limit.enter_context(self._libraries.limit(limits=1))
+            self._users += 1
+        try:
+            yield self._threads
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.close()
+
+
+single_threaded_blas = _Blas().single_threaded
 
 
 def slices(stop: int, step: int, start: int = 0) -> list[slice]:
@@ -29,11 +57,10 @@ def slices(stop: int, step: int, start: int = 0) -> list[slice]:
 
 
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Maps on as many threads as BLAS may use, each with single-threaded BLAS. Calls must not nest."""
+    """Maps on as many threads as BLAS may use, in place of BLAS's own."""
     if len(items) > 1:
-        with _TURN:
-            threads = min([_MOST_THREADS, *(library["num_threads"] for library in _blas().info())])
+        with single_threaded_blas() as threads:
             if threads > 1:
-                with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+                with ThreadPoolExecutor(threads) as pool:
                     return list(pool.map(function, items))
     return [function(item) for item in items]

@@ -13,6 +13,7 @@ from sibe_jax.archetypes.ward.clusters import Clusters, Ids
 from sibe_jax.archetypes.ward.neighbours import Neighbours
 from sibe_jax.errors import InputError
 from sibe_jax.runtime.progress import progress_bar
+from sibe_jax.runtime.threads import single_threaded_blas
 
 # A search takes about as long as one small round of merges for each this many clusters.
 _CLUSTERS_PER_ROUND = 128
@@ -46,6 +47,7 @@ def _originals(points: Float[np.ndarray, "points width"]) -> Int[np.ndarray, " p
     return first[inverse]
 
 
+@single_threaded_blas()
 def _merges(clusters: Clusters) -> tuple[Ids, Ids, Float[np.ndarray, " merges"]]:
     """The two sides of each merge and its height, with parts before their wholes."""
     count = len(clusters.sizes)

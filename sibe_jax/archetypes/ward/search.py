@@ -20,7 +20,8 @@ _SMALLEST_TILE, _LARGEST_TILE = 384, 16384
 _QUERIES_PER_TILE = 64
 # A block's rows are numbered in 16 bits.
 _QUERIES_AT_ONCE = 8192
-_PAIRS_PER_BLOCK = 1 << 27
+# A search is shared among threads once it has this many pairs for each.
+_PAIRS_PER_BLOCK = 1 << 24
 # What stays in cache, and what may be held in memory if all of it ties.
 _PAIRS_PER_MATMUL, _PAIRS_PER_SCAN = 1 << 17, 1 << 20
 # Tiles whose floor is below this share of the ceiling go first, and lower it for the rest.
