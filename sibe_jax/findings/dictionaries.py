@@ -12,7 +12,7 @@ from sibe_jax.errors import InputError
 from sibe_jax.findings.lexicon import Lexicon, Pattern, Term, tokens_of
 from sibe_jax.findings.sheets import read_rows
 
-MAX_BYTES = 20_000_000
+MAX_BYTES = 5_000_000
 MAX_CATEGORIES = 2000
 # 131, or LIWC2007's "<of>131/125" (131 before "of", else 125) and "(02 134)125" (after those categories).
 _CODE = re.compile(
@@ -108,14 +108,9 @@ def _entries(line: str, columns: Mapping[int, int], place: str) -> Iterator[tupl
     # What each code gives where its own condition holds, and elsewhere.
     outcomes: list[tuple[Term, str, str | None]] = []
     for code in codes:
-        if code["next"]:
-            outcomes.append(
-                (term._replace(after=_tokens(code["next"], place)), *code.group("then", "otherwise"))
-            )
-        elif code["last"]:
-            outcomes.append((term._replace(before=among(code["last"])), *code.group("then", "otherwise")))
-        else:
-            outcomes.append((term, code["then"], code["then"]))
+        own = term._replace(after=_tokens(code["next"], place)) if code["next"] else term
+        own = own._replace(before=among(code["last"])) if code["last"] else own
+        outcomes.append((own, code["then"], code["then"] if own == term else code["otherwise"]))
     for case in dict.fromkeys([term, *(own for own, _, _ in outcomes)]):
         given = (then if own == case else otherwise for own, then, otherwise in outcomes)
         yield case, {column(code) for code in given if code}
@@ -137,7 +132,7 @@ def _read_table(path: Path) -> Lexicon:
 
 def _tokens(term: str, place: str) -> tuple[str, ...]:
     """Split as messages are. A * is a wildcard only where it ends a word."""
-    if re.search(r"^/.*\w.*/$|(^| )\*\w", term.strip()):
+    if re.search(r"^/.{3,}/$|(^| )\*\w", term.strip()):
         raise InputError(
             f"{place}: {quoted(term)} can't be matched; a term's only wildcard is * after a word."
         )

@@ -30,7 +30,7 @@ INSTRUCTIONS = """\
 How to code these messages
 
 Work alone, and judge each message by its text only. Some messages may be offensive.
-Links read "http", and handles and contact details are masked.
+Links, handles and contact details are masked.
 
 1. Under "conspiratorial", write yes if the message puts forward or endorses a conspiracy theory, and \
 no if not.
@@ -45,8 +45,10 @@ Write ? only where you can't tell, for example if you can't read the language.
 If you can't finish, work from the top and leave the rest blank.
 Don't skip hard messages: that biases the result.
 You may add notes and sort whole rows. Don't change the "item" column or the headings.
-Save your copy under your own name, such as maria.xlsx, as a workbook or as CSV UTF-8.
+Save your copy under your own name, such as maria.xlsx, as a workbook or as CSV.
 """
+# A place, the cell in the key column, and the other cells by heading.
+Row = tuple[str, str, list[tuple[str, Any]]]
 
 
 class Answer(NamedTuple):
@@ -104,34 +106,43 @@ def _workbook(rows: Sequence[Mapping[str, str]]) -> bytes:
 
 
 def read_rows(
-    path: Path, key: str, fix: str, sheet: str | None = None
-) -> Iterator[tuple[str, str, list[tuple[str, Any]]]]:
-    """Each row's place, its cell in the column `key`, and its other named cells."""
+    path: Path, key: str, fix: str, sheet: str | None = None, copy: Path | None = None
+) -> Iterator[Row]:
+    """Of a table with a column `key`. A `copy` is read in the file's place."""
     reader = read_xlsx if path.suffix.lower() == ".xlsx" else read_delimited
     try:
-        for record in reader(path, ReadOptions(text_column=key, sheet=sheet)):
+        for record in reader(copy or path, ReadOptions(text_column=key, sheet=sheet)):
             if isinstance(record, Record):
-                cells = [
-                    (name.strip(), cell) for name, cell in zip(record.names, record.values, strict=False)
-                ]
-                keys = [as_text(cell).strip() for name, cell in cells if normal_name(name) == key.casefold()]
+                keys, others = [], []
+                for name, cell in zip(record.names, record.values, strict=False):
+                    if normal_name(name) == key.casefold():
+                        keys.append(as_text(cell).strip())
+                    elif name.strip():
+                        others.append((name.strip(), cell))
                 if len(keys) > 1:
                     raise InputError(f"{path}: two columns are named {key!r}; keep one.")
-                others = [
-                    (name, cell) for name, cell in cells if normal_name(name) not in ("", key.casefold())
-                ]
                 yield f"{path}, {record.place}", keys[0], others
     except InputError as error:
         # These files' columns have fixed names, so the readers' advice doesn't apply.
-        raise InputError(str(error).replace("name the right one with --text_column", fix)) from None
+        message = str(error).replace("name the right one with --text_column", fix)
+        raise InputError(message.replace(str(copy or path), str(path))) from None
+
+
+def _coded_rows(path: Path, sheet: str | None) -> list[Row]:
+    """Items and answers are ASCII, so they survive Excel's plain CSV, which is in the local code page."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, path.name) if path.suffix.lower() == ".csv" else None
+        if copy:
+            copy.write_bytes(path.read_bytes().decode(errors="replace").encode())
+        return list(
+            read_rows(path, "item", "give a sheet from `sibe sample`, with its headings", sheet, copy)
+        )
 
 
 def read_answers(path: Path, coder: str, sheet: str | None = None) -> list[Answer]:
     """The coder is named in the question's heading, or in a column "coder", or else is `coder`."""
     answers = []
-    for place, item, cells in read_rows(
-        path, "item", "give a sheet from `sibe sample`, with its headings", sheet
-    ):
+    for place, item, cells in _coded_rows(path, sheet):
         named = next((normal_name(cell) for name, cell in cells if normal_name(name) == "coder"), "")
         seen: Counter[tuple[str, str]] = Counter()
         for heading, cell in cells:
@@ -160,5 +171,6 @@ def _value(cell: Any, place: str, heading: str) -> int | None:
         return parse_labels([(Path(), place, {"y": "yes", "n": "no"}.get(text, text))], None)[0]
     except InputError:
         raise InputError(
-            f"{place}: {quoted(cell)} under {quoted(heading)} is not yes, no or ?; correct it."
+            f"{place}: {quoted(cell)} under {quoted(heading)} is not yes, no or ?; correct it, or rename"
+            " the column if it isn't one of answers."
         ) from None

@@ -19,7 +19,7 @@ from sibe_jax.pipeline.codebook import Codebook, Frame
 from sibe_jax.pipeline.commands import Paths, Recipe, opened, published
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.pipeline.prevalence import prevalence
-from sibe_jax.privacy import mask
+from sibe_jax.privacy import mask, mask_name
 from sibe_jax.report.tables import markdown
 from sibe_jax.runtime.progress import log
 
@@ -52,7 +52,7 @@ def sample(workdir: str | Path, output: str | Path, per_archetype: int = PER_ARC
         most = min(per_archetype, len(wanted))
         design = draw(frame.archetypes, frame.labels, frame.copies, wanted, most, random)
         about = [
-            {"archetype": mask(row["name"]), "keywords": mask(row["keywords"])}
+            {"archetype": mask_name(row["name"]), "keywords": mask(row["keywords"])}
             for row in pipeline.cluster().facts["archetypes"]
         ]
         rows = [
@@ -80,9 +80,7 @@ def coded(workdir: str | Path, inputs: Paths, sheet: str | None = None, replace:
         _check(readings, book, replace)
         lines = [_store(book, *reading) for reading in readings]
         lines += _compare_coders(book)
-        summary, measures = published(pipeline), prevalence(pipeline).facts["agreement"] or {}
-        table = markdown([{"measure": name, "value": x} for name, x in measures.items()]) if measures else ""
-        return "\n".join([*lines, "", table, summary])
+        return "\n".join([*lines, "", *_fit_table(pipeline), published(pipeline)])
 
 
 def _codebook(pipeline: Pipeline) -> Codebook:
@@ -105,7 +103,8 @@ def _sources(paths: Sequence[Path], sheet: str | None, book: Codebook) -> list[t
 
 
 def _check(readings: Sequence[tuple[str, str, list[Answer]]], book: Codebook, replace: bool) -> None:
-    stored, given = book.latest(), {}
+    stored = book.latest()
+    given: dict[tuple[str, str, str], tuple[int | None, str]] = {}
     for source, _, answers in readings:
         for place, item, coder, question, value in answers:
             if item in book.items_of_other_corpora:
@@ -158,3 +157,13 @@ def _compare_coders(book: Codebook) -> list[str]:
                     "%s never differ. If they are one person, delete one's coding-answers file.", names
                 )
     return lines
+
+
+def _fit_table(pipeline: Pipeline) -> list[str]:
+    shown = "{fit_share:.0%} ({fit_low:.0%} to {fit_high:.0%})"
+    rows = [
+        {"archetype": row["archetype"], "name": row["name"], "messages that fit": shown.format(**row)}
+        for row in prevalence(pipeline).facts["rows"]
+        if row["fit_share"] is not None
+    ]
+    return [markdown(rows)] if rows else []

@@ -86,11 +86,11 @@ def _discourse(pipeline: Pipeline) -> list[dict[str, Any]]:
 
     root, names = pipeline.workdir.root, feature_names(pipeline.config.embed)
     features, (labels, copies) = files.load_array(root / files.EMBEDDED, "features"), _members(root)
-    members = {**{number: labels == number for number in range(labels.max() + 1)}, "all": labels >= 0}
+    members = [*((number, labels == number) for number in range(labels.max() + 1)), ("all", labels >= 0)]
     return [
         {"archetype": archetype}
         | dict(zip(names, (copies[its] @ features[its] / copies[its].sum()).round(6).tolist(), strict=True))
-        for archetype, its in members.items()
+        for archetype, its in members
         if names
     ]
 

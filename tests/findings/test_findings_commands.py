@@ -141,7 +141,11 @@ def test_the_sheet_is_seeded_stratified_blind_and_masked(workdir, tmp_path):
     assert "conspiracy theory" in (tmp_path / "a.instructions.txt").read_text()
 
     coding.sample(workdir, tmp_path / "a.xlsx", 8)
-    cells = CalamineWorkbook.from_path(tmp_path / "a.xlsx").get_sheet_by_name("messages").to_python()
+    cells = (
+        CalamineWorkbook.from_path(tmp_path / "a.xlsx")
+        .get_sheet_by_name("messages", load_merged_cells=False)
+        .to_python()
+    )
     assert [row[:2] for row in cells[1:]] == [[row["item"], row["text"].lstrip("'")] for row in rows]
     for name, message in (("a.csv", "exists"), ("a.xlsx", "exists"), ("a.json", "must be a .csv or")):
         with pytest.raises(InputError, match=message):
@@ -260,6 +264,8 @@ def test_sheets_are_read_however_they_are_laid_out(tmp_path):
         tmp_path / "long.xlsx",
     ):
         assert {(each.item, each.coder, each.value) for each in read_answers(path, "file")} == expected
+    (tmp_path / "plain.csv").write_bytes("item;text;conspiratorial\r\nm1;“café”;YES\r\n".encode("cp1252"))
+    assert read_answers(tmp_path / "plain.csv", "x")[0][1:] == ("m1", "x", "conspiratorial", 1)
     pasted = write(
         tmp_path / "pasted.csv",
         [["item", "conspiratorial", "conspiratorial", "Fits archetype"], ["m1", 1, 0, 1]],
