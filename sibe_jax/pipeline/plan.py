@@ -2,10 +2,11 @@
 
 import copy
 import dataclasses
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,36 +15,45 @@ from sibe_jax.classifier.labels import belief_probabilities, positive_column
 from sibe_jax.corpus import ReadOptions, list_files, read_labelled
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.features import affect, languages
+from sibe_jax.features import languages
 from sibe_jax.pipeline import checks, files
+from sibe_jax.pipeline.models import FINETUNED as FINETUNED
+from sibe_jax.pipeline.models import Models
 from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.workdir import Result, Workdir, file_digest, key_of
 from sibe_jax.settings import Config
 
-# Stands for the classifier that `finetune` left in the workdir, wherever that has moved.
-FINETUNED = "<workdir>/classifier"
+Value = TypeVar("Value")
 
 
-class Pipeline:
+def _once(stage: Callable[["Pipeline"], Value]) -> Callable[["Pipeline"], Value]:
+    """Each stage asks for all those before it, so without this the checks would multiply."""
+
+    @functools.wraps(stage)
+    def checked_once(self: "Pipeline") -> Value:
+        key = stage, self.config, self.classifier, self.positive_label
+        if key not in self._checked:
+            self._checked[key] = stage(self)
+        return self._checked[key]
+
+    return checked_once
+
+
+class Pipeline(Models):
     """Each stage's method first brings the stages before it up to date.
 
     The corpus and the classifier are the roots: only `ingest` and `finetune` replace them.
     """
 
     def __init__(self, workdir: Workdir, config: Config) -> None:
-        self.workdir, self.config = workdir, config
-        stored = workdir.read("run") or {}
-        # None where a belief column stands in for it.
-        self.classifier: str | None = stored.get("classifier")
-        self.positive_label: str | None = stored.get("positive_label")
-        # A saved model carries copies of what its settings name: each one's path and identity, by name.
-        self.bundled: dict[str, Any] = (workdir.read("bundled") or {}).get("copies", {})
+        super().__init__(workdir, config)
         # The last stage that a command is after. Setting it asks for an estimate of the cost up to there.
         self.goal: str | None = None
+        self._checked: dict[tuple, Any] = {}
 
     def with_config(self, config: Config) -> "Pipeline":
         other = copy.copy(self)
-        other.config = config
+        other.config, other._checked = config, {}
         return other
 
     def _announce(self, first: str, labelled: Sequence[str] | None = None) -> None:
@@ -53,45 +63,6 @@ class Pipeline:
 
             announce(self, first, labelled)
             self.goal = None
-
-    def remember(self) -> None:
-        """Lets later commands go on with these settings and this classifier."""
-        source = {"classifier": self.classifier, "positive_label": self.positive_label}
-        self.workdir.write("run", {"config": self.config.flat(), **source})
-
-    def use_classifier(self, name: str | None, positive_label: str | None = None) -> None:
-        if name not in (None, FINETUNED):
-            positive_column(find_checkpoint(str(name)), positive_label)
-            name = str(Path(str(name)).resolve()) if Path(str(name)).is_dir() else name
-        self.classifier, self.positive_label = name, positive_label
-
-    def locate(self, model: str) -> str:
-        if model in self.bundled:
-            return str(self.workdir / self.bundled[model]["path"])
-        return str(self.workdir / "classifier") if model == FINETUNED else model
-
-    @property
-    def located(self) -> Config:
-        """The settings, naming a saved model's own copies."""
-        named = {
-            name: x for name, x in self.config.flat().items() if isinstance(x, str) and x in self.bundled
-        }
-        return self.config.override({name: self.locate(x) for name, x in named.items()})
-
-    @property
-    def encoder_name(self) -> str:
-        if self.config.embed.model != "classifier":
-            return self.config.embed.model
-        return self.classifier or self.config.classifier.model
-
-    def _embedding_passes(self) -> list[tuple[str, int, str]]:
-        return [
-            (self.encoder_name, self.config.embed.max_length, "vectors"),
-            *affect.passes(self.config.embed),
-        ]
-
-    def embedding_models(self) -> list[Any]:
-        return [self.identity(model) for model, _, _ in self._embedding_passes()]
 
     def check(self, download: bool = True) -> None:
         for name, outputs in files.OUTPUTS.items():
@@ -108,10 +79,12 @@ class Pipeline:
         )
 
     def ingest(self, paths: Sequence[str | Path], options: ReadOptions, for_fitting: bool) -> Result:
-        sources, named = list_files(paths), [given for given in paths if Path(given).exists()]
+        sources, named = list_files(paths), [given for given in paths if "://" not in str(given)]
         for path in sources:
             inside = path.resolve().is_relative_to(self.workdir.root.resolve())
-            if self.owns(path) or (inside and not any(path.samefile(given) for given in named)):
+            if self.owns(path) or (
+                inside and not any(path.samefile(Path(given).expanduser()) for given in named)
+            ):
                 raise InputError(
                     f"The input {path} is in the workdir, among its results: use another workdir."
                 )
@@ -126,6 +99,7 @@ class Pipeline:
                 self.check()
             return facts
 
+        self._checked.clear()
         result = self._stage("ingest", (names, dataclasses.asdict(options)), build)
         log.info(
             "%(messages)d messages: %(distinct_readable_texts)d distinct texts,"
@@ -159,6 +133,7 @@ class Pipeline:
         def run() -> Result:
             for reason, count in labelled.dropped.items():
                 log.info("Dropped %d labelled rows: %s", count, reason)
+            self._checked.clear()
             return self.workdir.stage("finetune", key, files.OUTPUTS["finetune"], build, on_all_hosts=True)
 
         return run
@@ -168,6 +143,7 @@ class Pipeline:
         checks.check_corpus(result.facts, self.config)
         return result
 
+    @_once
     def languages(self) -> dict[str, Any]:
         """The corpus's languages, and where they don't suit the models."""
 
@@ -179,26 +155,6 @@ class Pipeline:
         classifier = self.config.classifier.model if self.classifier == FINETUNED else self.classifier
         warnings = languages.warnings(survey, self.located, classifier and self.locate(classifier))
         return {**survey, "warnings": warnings}
-
-    def _pass(self, model: str, max_length: int, output: str) -> tuple[str, int, tuple[str, ...]]:
-        """The classifier gives its logits and its vectors at once, where both are needed."""
-        lengths = {max_length, self.config.embed.max_length, self.config.classifier.max_length}
-        both = model == self.classifier == self.encoder_name and len(lengths) == 1
-        return model, max_length, ("logits", "vectors") if both else (output,)
-
-    def passes(self) -> list[tuple[str, int, tuple[str, ...]]]:
-        """Each pass over the texts: the model, the most tokens to read, and the outputs."""
-        labelling = (
-            [(self.classifier, self.config.classifier.max_length, "logits")] if self.classifier else []
-        )
-        return list(dict.fromkeys(self._pass(*each) for each in (*labelling, *self._embedding_passes())))
-
-    def pass_name(self, model: str, max_length: int, output: str) -> str:
-        outputs = self._pass(model, max_length, output)[2]
-        key = [self.identity(model), max_length, outputs, self.config.precision]
-        if self.config.long_texts == "whole":
-            key += ["whole", self.positive_label if "logits" in outputs else None]
-        return f"encode-{key_of(*key)[:8]}"
 
     def has_encoded(self, model: str, max_length: int, output: str) -> bool:
         return bool(self.workdir.finished(self.pass_name(model, max_length, output), self.texts_digest()))
@@ -221,6 +177,7 @@ class Pipeline:
     def load_encoded(self, model: str, max_length: int, output: str) -> np.ndarray:
         return files.load_array(self.encoded(model, max_length, output)[0], output)
 
+    @_once
     def beliefs(self) -> Result:
         corpus, root, length = self.corpus(), self.workdir.root, self.config.classifier.max_length
         if self.classifier is None and corpus.facts["belief_values"] is None:
@@ -249,6 +206,7 @@ class Pipeline:
 
         return self._stage("beliefs", (source.digest, corpus.digest, self.positive_label), build)
 
+    @_once
     def embed(self) -> Result:
         settings = self.config.embed
         corpus = self.corpus()
@@ -263,17 +221,21 @@ class Pipeline:
         nodes = corpus.facts["distinct_readable_texts"]
         return self._stage("embed", (nodes, [each.digest for each in passes], settings.key()), build)
 
+    @_once
     def graph(self) -> Result:
         inputs = self.beliefs().digest, self.embed().digest
         return self._written_by("fitting", "graph", inputs, self.config.graph.key(), self.config.gnn.weighted)
 
+    @_once
     def train(self) -> Result:
         inputs = self.graph().digest, self.beliefs().digest, self.embed().digest
         return self._written_by("fitting", "train", inputs, self.config.gnn.key(), self.config.seed)
 
+    @_once
     def tree(self) -> Result:
         return self._written_by("clustering", "tree", self.train().digest, self.config.cluster.pca_variance)
 
+    @_once
     def cut(self) -> Result:
         """The clusters that the method finds, before the user's edits."""
         inputs = self.tree().digest, self.train().digest, self.graph().digest, self.embed().digest
@@ -290,7 +252,9 @@ class Pipeline:
     def keep_edits(self, edits: Edits) -> None:
         cuts = (self.workdir.read("edits") or {"cuts": {}})["cuts"]
         self.workdir.write("edits", {"cuts": {**cuts, self._cut_identity(): edits.to_json()}})
+        self._checked.clear()
 
+    @_once
     def cluster(self) -> Result:
         """The archetypes and their scores."""
         stages = self.corpus, self.beliefs, self.embed, self.train, self.tree, self.cut
@@ -314,9 +278,6 @@ class Pipeline:
         metrics["clustering"] = {**self.tree().facts, **self.cut().facts, "merged_by_user": merged}
         return {**metrics, **self.cluster().facts, "config": self.config.model_dump()}
 
-    def texts_digest(self) -> str:
-        return (self.workdir.read("ingest") or {})["digests"][files.TEXTS]
-
     def _stage(self, name: str, key: tuple, build: Callable[[Path], dict[str, Any]]) -> Result:
         return self.workdir.stage(name, key_of(key), files.OUTPUTS[name], build)
 
@@ -333,21 +294,3 @@ class Pipeline:
             return write(out, self, *[self.workdir.partial(name, key_of(key))] if name == "train" else ())
 
         return self.workdir.stage(name, key_of(key), files.OUTPUTS[name], build, module == "fitting")
-
-    def _root(self, name: str, complaint: str) -> Result:
-        if (result := self.workdir.finished(name)) is None:
-            raise InputError(f"{self.workdir.root} {complaint}.")
-        return result
-
-    def identity(self, model: str) -> Any:
-        """Changes when the model's files do."""
-        if model == FINETUNED:
-            return self._root("finetune", "has no classifier: run `sibe finetune` first").digest
-        if model in self.bundled:
-            return self.bundled[model]["identity"]
-        folder = find_checkpoint(model).folder
-        if not Path(model).is_dir():
-            return model, folder.name
-        return [
-            (path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.glob("*.*"))
-        ]
