@@ -149,12 +149,12 @@ def test_the_stages_one_by_one_equal_a_run(finished, tiny, corpus, labelled, tmp
 def test_only_the_stages_after_a_change_run_again(workdir, tiny, corpus, labelled, capsys):
     for changes, expected in [
         ([], set()),
-        (["--config.cluster.k_max=5"], {"cluster"}),
-        (["--config.gnn.margin=0.5"], {"train", "cluster"}),
-        (["--config.embed.feature_weight=0.37"], {"embed", "graph", "train", "cluster"}),
+        (["--config.cluster.k_max=2"], {"cut", "cluster"}),
+        (["--config.gnn.margin=0.5"], {"train", "tree", "cut", "cluster"}),
+        (["--config.embed.feature_weight=0.37"], {"embed", "graph", "train", "tree", "cut", "cluster"}),
     ]:
         sibe("run", *tiny, *changes, config="small", input=corpus, labelled=labelled, workdir=workdir)
-        assert stages_run(capsys) == expected
+        assert stages_run(capsys) == expected | ({"prevalence", "profiles", "report"} if expected else set())
 
 
 def test_a_stage_goes_on_from_the_last_settings(workdir):

@@ -81,9 +81,8 @@ def modularities(cuts: list[Labels], evidence: Evidence) -> Float[np.ndarray, " 
     senders, weights, scores = evidence.senders, evidence.weights, []
     received, sent = weights.sum(1), np.bincount(senders.ravel(), weights.ravel(), len(senders))
     for labels in cuts:
-        small = labels.astype(np.uint8)
         parts = (
-            (weights[rows] * (small[senders[rows]] == small[rows, None])) for rows in in_parts(len(small))
+            (weights[rows] * (labels[senders[rows]] == labels[rows, None])) for rows in in_parts(len(labels))
         )
         inside = sum(part.sum(dtype=np.float64) for part in parts)
         scores.append(inside - np.bincount(labels, received) @ np.bincount(labels, sent) / sent.sum())

@@ -9,7 +9,7 @@ from jaxtyping import Int
 _KEYWORDS_IN_NAME = 3
 
 
-def _name(archetype: int, keywords: list[str]) -> str:
+def default_name(archetype: int, keywords: list[str]) -> str:
     return ", ".join(keywords[:_KEYWORDS_IN_NAME]) or f"archetype {archetype}"
 
 
@@ -28,7 +28,7 @@ def archetype_table(
         members, chosen = np.flatnonzero(labels == archetype), of_message == archetype
         row = {
             "archetype": archetype,
-            "name": (names and names[archetype]) or _name(archetype, its_keywords),
+            "name": (names and names[archetype]) or default_name(archetype, its_keywords),
             "keywords": ", ".join(its_keywords),
             "messages": int(chosen.sum()),
             "share": round(float(chosen.mean()), 4),

@@ -130,10 +130,10 @@ def _scan(cells: Cells, queries: Array, hits: Hits, wanted: Bool[np.ndarray, "qu
     at_once, jobs = _ENTRIES // (height * size) * mesh().size, -(-per_tile // height)
     tiles = np.repeat(np.arange(len(jobs), dtype=np.int32), jobs)
     tiles = np.pad(tiles, (0, -len(tiles) % at_once))
-    rows = np.full(len(tiles) * height, -1, np.int32)
+    rows = np.full((len(tiles), height), -1, np.int32)
     spare = jobs * height - per_tile
-    rows[np.arange(len(tile_of)) + (np.cumsum(spare) - spare)[tile_of]] = query_of
-    rows, floors = rows.reshape(-1, height), np.append(_scores(hits[:, -1]), np.float32(np.inf))
+    rows.ravel()[np.arange(len(tile_of)) + (np.cumsum(spare) - spare)[tile_of]] = query_of
+    floors = np.append(_scores(hits[:, -1]), np.float32(np.inf))
     found, running = [hits.ravel()], None
     filled = (cells.ids >= 0).sum(1, dtype=np.int32)
     # Before any hit, a tile's own scores must set the floor.

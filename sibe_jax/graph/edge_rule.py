@@ -28,7 +28,7 @@ def threshold_graph(
     """The graph over unit vectors `x`, the thresholds that made it, and any sampling."""
     blocks, pairs = all_tiles(labels) if exact else sampled_tiles(labels, settings.partners, settings.seed)
     places = np.argsort(blocks, axis=None, kind="stable")[: len(x)].astype(np.int32)
-    layout = place(Layout(blocks, places, x), "replicated")
+    layout = Layout(*place((blocks, places, x), "replicated"))
     pairs = Signed(*map(spread_tiles, pairs))
     if settings.statistics == "all_pairs":
         mean, deviation = _pair_moments(x)

@@ -5,7 +5,7 @@ each sign's matmuls skip the other's pairs, and only one triangle of the matrix 
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,9 @@ _BITS = np.arange(8, dtype=np.uint8)[:, None, None]
 class Pairs(NamedTuple):
     """Pairs of blocks. Each pair of nodes in them stands for `scales` pairs: 1, unless they are a sample."""
 
-    rows: Int[Array | np.ndarray, " tiles"]
-    columns: Int[Array | np.ndarray, " tiles"]
-    scales: Float[Array | np.ndarray, " tiles"]
+    rows: Int[Any, " tiles"]
+    columns: Int[Any, " tiles"]
+    scales: Float[Any, " tiles"]
 
 
 @jax.tree_util.register_dataclass

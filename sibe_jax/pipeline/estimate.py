@@ -53,7 +53,8 @@ class _Ahead:
         self, pipeline: Pipeline, first: str, labelled: Sequence[str] | None, machine: Machine
     ) -> None:
         self._pipeline, self._first, self._labelled, self._machine = pipeline, first, labelled, machine
-        self._size, self._sample = None, []
+        self._size: Size | None = None
+        self._sample: Sequence[str] = ()
         if pipeline.goal != "finetune" and (corpus := pipeline.workdir.finished("ingest")):
             texts = files.load_texts(pipeline.workdir.root)
             nodes = corpus.facts["distinct_readable_texts"]
@@ -93,7 +94,7 @@ class _Ahead:
         later = costs.after_encoding(self._size, width, config, machine)
         names = [cost.stage for cost in later]
         start = names.index(self._first) if self._first in names else 0
-        return stages + later[start : names.index(pipeline.goal) + 1]
+        return stages + later[start : names.index(pipeline.goal or names[-1]) + 1]
 
 
 def _some(texts: Sequence[str]) -> Sequence[str]:

@@ -17,8 +17,10 @@ Tree = TypeVar("Tree")
 
 def _on_each_device(function: Callable, items: Any, shared: tuple, kind: str, result_kind: str) -> Any:
     mesh = jax.typeof(jax.tree.leaves(items)[0]).sharding.mesh
-    specs = {"in_specs": (SHARDINGS[kind], SHARDINGS["replicated"]), "out_specs": SHARDINGS[result_kind]}
-    return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)(items, shared)
+    given, result = (SHARDINGS[kind], SHARDINGS["replicated"]), SHARDINGS[result_kind]
+    return jax.shard_map(function, mesh=mesh, in_specs=given, out_specs=result, check_vma=False)(
+        items, shared
+    )
 
 
 def devices_of(tree: Any) -> int:

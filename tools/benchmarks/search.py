@@ -26,7 +26,8 @@ def _vectors(workdir: str, size: int) -> Float[np.ndarray, "size width"]:
 def ours(workdir: str, size: int) -> dict[str, Any]:
     from sibe_jax.graph.search import nearest
 
-    x, found = _vectors(workdir, size), {}
+    x = _vectors(workdir, size)
+    found: dict[str, np.ndarray] = {}
     result = measure(lambda: found.update(last=nearest(x, x, _COUNT, np.arange(len(x))).cosines), True)
     return {**result, "mean_cosine": float(found["last"].mean(dtype=np.float64)), "shape": x.shape}
 
@@ -34,7 +35,8 @@ def ours(workdir: str, size: int) -> dict[str, Any]:
 def faiss(workdir: str, size: int) -> dict[str, Any]:
     import faiss
 
-    x, found = _vectors(workdir, size), {}
+    x = _vectors(workdir, size)
+    found: dict[str, np.ndarray] = {}
 
     def search() -> None:
         index = faiss.IndexFlatIP(x.shape[1])
