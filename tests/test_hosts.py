@@ -46,9 +46,9 @@ def test_hosts_meet_share_and_listen_only_on_loopback():
     if hosts.is_writer():
         with hosts.alone():
             hosts.barrier("that no other host reaches")
-            seen["alone"] = [hosts.count(), mesh().size, int(place(rows[:4], "nodes").sum())]
+            seen["alone"] = [hosts.count(), mesh().size, int(place(rows[:4], "batches").sum())]
     seen["told"] = hosts.from_writer({"by": sys.argv[1]})
-    seen["fetched"] = fetch(place(rows[:4], "nodes")).tolist()
+    seen["fetched"] = fetch(place(rows[:4], "batches")).tolist()
     seen["joined"] = join_shares(rows[hosts.index() :: 2], 5).tolist()
     print(json.dumps([seen, listening()]))
 """)
@@ -66,7 +66,7 @@ def test_hosts_meet_share_and_listen_only_on_loopback():
     ("failing", "fault", "waiting", "message"),
     [
         (0, "raise InputError('No room.')", "hosts.barrier('next')", "Host 0 stopped: No room."),
-        (1, "1 / 0", "fetch(place(np.zeros(2), 'nodes'))", "Host 1 stopped: division by zero"),
+        (1, "1 / 0", "fetch(place(np.zeros(2), 'batches'))", "Host 1 stopped: division by zero"),
         (
             1,
             "hosts.barrier('this')",

@@ -146,9 +146,8 @@ def _join_windows(
     firsts = np.flatnonzero(np.diff(tokens.owners, prepend=-1))
     if len(firsts) == len(tokens.owners):
         return [vectors, logits]
-    shares = (tokens.lengths / np.bincount(tokens.owners, tokens.lengths)[tokens.owners]).astype(
-        vectors.dtype
-    )
+    totals = np.bincount(tokens.owners, tokens.lengths)
+    shares = (tokens.lengths / totals[tokens.owners]).astype(vectors.dtype)
     likeliest = firsts
     if logits.size:
         # Log-odds still tell windows apart where probabilities round to 1.

@@ -56,8 +56,7 @@ def assemble(
     *arrays, texts = map(
         np.concatenate, zip(*(_share(tokens, rows, shape, slots) for rows in shares), strict=True)
     )
-    placed: list = place(arrays, "batches")
-    return Batch(shape, *placed), texts
+    return Batch(shape, *place(arrays, "batches")), texts
 
 
 def _share(tokens: Tokens, rows: Rows, shape: Shape, slots: int) -> tuple[np.ndarray, ...]:

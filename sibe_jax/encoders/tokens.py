@@ -19,7 +19,7 @@ class Tokens:
     starts: Int[np.ndarray, " texts"]
     lengths: Int[np.ndarray, " texts"]
     truncated: int
-    # The text that each of the above is a window of.
+    # Where long texts are split, each window counts as a text above, and this is the text it came from.
     owners: Int[np.ndarray, " texts"]
 
 
@@ -39,10 +39,8 @@ def tokenize(
     pieces, owners, truncated = [np.zeros(0, np.int32)], [], 0
     lengths: list[int] = []
     for first in range(0, len(texts), _TEXTS_AT_ONCE):
-        rows = []
-        for text, encoding in enumerate(
-            tokenizer.encode_batch_fast(list(texts[first : first + _TEXTS_AT_ONCE])), first
-        ):
+        rows, encodings = [], tokenizer.encode_batch_fast(list(texts[first : first + _TEXTS_AT_ONCE]))
+        for text, encoding in enumerate(encodings, first):
             row = encoding.ids
             windows = [row] if len(row) <= max_length else _windows(row, max_length)[: None if whole else 1]
             truncated += len(row) > max_length and not whole

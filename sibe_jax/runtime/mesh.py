@@ -41,7 +41,7 @@ def sharding(kind: str) -> NamedSharding:
     return NamedSharding(mesh(), SHARDINGS[kind])
 
 
-def place(tree: Tree, kind: str) -> Tree:
+def place(tree: Any, kind: str) -> Any:
     """Puts arrays that every host has in full on the mesh. Each host sends only its own share."""
     target = sharding(kind)
     if jax.process_count() == 1:
@@ -56,7 +56,7 @@ def place(tree: Tree, kind: str) -> Tree:
     return jax.tree.map(one, tree)
 
 
-def fetch(tree: Tree) -> Tree:
+def fetch(tree: Any) -> Any:
     """Whole arrays on every host. All hosts must call it."""
 
     def one(leaf: Any) -> np.ndarray:

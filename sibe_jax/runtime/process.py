@@ -9,6 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+from sibe_jax.runtime import hosts
+
 # glibc's mallopt parameters.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 
@@ -49,6 +51,9 @@ def profiled(folder: str | None) -> Iterator[None]:
     options = jax.profiler.ProfileOptions()
     # A record of every Python call would slow the run and bury the devices' work.
     options.python_tracer_level = 0
+    if hosts.count() > 1:
+        # Traces are named by machine, and one machine may run several processes.
+        folder = f"{folder}/host-{hosts.index()}"
     if "://" not in folder:
         # The trace is written last, which is too late to learn that it can't be.
         Path(folder).mkdir(parents=True, exist_ok=True)

@@ -2,16 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import NamedSharding
 
-from sibe_jax.runtime.mesh import AXIS, mesh, paced, place, sharding
+from sibe_jax.runtime.mesh import AXIS, Tree, mesh, paced, place, sharding
 
-Tree = TypeVar("Tree")
 # The true length of each leaf of a tree that is split. None for a tree that every device has whole.
 Lengths = tuple[int, ...] | None
 
