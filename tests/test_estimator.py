@@ -41,7 +41,7 @@ def fitted(frame):
 
 @pytest.fixture(scope="module")
 def saved(fitted, tmp_path_factory):
-    fitted.save(path := tmp_path_factory.mktemp("saved") / "model")
+    fitted.save(path := tmp_path_factory.mktemp("saved"))
     return path
 
 
@@ -192,9 +192,23 @@ def test_cutting_trains_nothing_and_can_be_undone(fitted, saved, frame, monkeypa
     assert model.archetypes_.name[0] == "Mine"
 
 
+def test_a_coded_sample_outlasts_saving_and_corrects_the_shares(saved, tmp_path):
+    model = ArchetypeModel.load(saved)
+    model.sample(tmp_path / "sheet.csv", per_archetype=40)
+    model.save(tmp_path / "model")
+    sheet = pd.read_csv(tmp_path / "sheet.csv")
+    sheet["conspiratorial"] = sheet.text.str.contains("secret").astype(int)
+    sheet.to_csv(tmp_path / "ann.csv", index=False)
+    shares = ArchetypeModel.load(tmp_path / "model").read_coded(tmp_path / "ann.csv").prevalence_
+    assert shares.attrs["basis"] == "coded"
+    assert shares.share["all"] == pytest.approx(sheet.conspiratorial.mean())
+
+
 def test_saving_replaces_only_an_unchanged_model(fitted, saved, tmp_path):
     target = shutil.copytree(saved, tmp_path / "model")
+    target.chmod(0o700)
     ArchetypeModel.load(target).rename({1: "Newer"}).save(target)
+    assert target.stat().st_mode & 0o777 == 0o700
     assert ArchetypeModel.load(target).archetypes_.name[1] == "Newer"
     (target / "notes.txt").write_text("mine")
     for path, complaint in (

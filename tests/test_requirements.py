@@ -87,7 +87,10 @@ def test_a_short_text_gets_one_answer_alone_beside_a_long_one_and_after_loading(
     alone = model.assign([short])
     for other in (model.assign([short, LONG]), loaded.assign([short]), loaded.assign([short, LONG, "cake"])):
         pd.testing.assert_frame_equal(other[:1], alone, atol=1e-5, rtol=0)
-    assert_allclose(loaded.transform([LONG, short])[1:], model.transform([short]), atol=1e-5)
+    texts = [short, *(LONG[:length] for length in range(50, 1500, 90))]
+    assert_allclose(
+        loaded.transform(texts), np.vstack([model.transform([text]) for text in texts]), atol=1e-5
+    )
 
 
 def test_results_join_back_by_chat_and_id(corpus, workdir, tmp_path):

@@ -23,11 +23,13 @@ _FLAG = re.compile(r"--(text_column|positive_label|date_order|config(?=[=:]))")
 
 def as_frame(X: Any, text_column: str | None) -> pd.DataFrame:
     """A single column of any name is the text."""
+    # Arrow's and Polars' tables and columns convert themselves.
+    if not isinstance(X, pd.DataFrame | pd.Series) and hasattr(X, "to_pandas"):
+        X = X.to_pandas()
     if isinstance(X, str | bytes | Path | Mapping | Set) or not hasattr(X, "__iter__"):
         raise InputError(f"X is a {type(X).__name__}: give a list, Series or pandas data frame of messages.")
     if not isinstance(X, pd.DataFrame | pd.Series):
-        # Arrow's and Polars' tables and columns convert themselves.
-        X = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(list(X) or {"text": []}, dtype=object)
+        X = pd.DataFrame(list(X) or {"text": []}, dtype=object)
     frame = pd.DataFrame(X)
     return frame.set_axis([text_column or "text"], axis=1) if frame.shape[1] == 1 else frame
 

@@ -49,7 +49,7 @@ def finished(root: Path) -> Iterator[Pipeline]:
 
 
 def save(root: Path, target: Path, parameters: dict[str, Any], index: pd.Index | None) -> None:
-    """`target` appears only once it is whole."""
+    """The model is built beside `target`, so a failure leaves that as it was."""
     _check_replaceable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial.", dir=target.parent) as staging:
@@ -62,11 +62,23 @@ def save(root: Path, target: Path, parameters: dict[str, Any], index: pd.Index |
             _write_index(index, new / _INDEX)
         record = {"model_format": MODEL_FORMAT, "parameters": parameters, "index_of": corpus}
         Workdir(new).write("model", {**record, "digests": seal(new)})
-        old = target.rename(Path(staging) / "old") if target.exists() else None
+        _install(new, target, Path(staging) / "old")
+
+
+def _install(new: Path, target: Path, old: Path) -> None:
+    if not target.exists():
+        new.rename(target)
+    elif not any(target.iterdir()):
+        # It may be a mount or the current folder, which a rename would take away.
+        for entry in new.iterdir():
+            shutil.move(entry, target)
+    else:
+        shutil.copymode(target, new)
+        target.rename(old)
         try:
             new.rename(target)
         finally:
-            if old and not target.exists():
+            if not target.exists():
                 old.rename(target)
 
 

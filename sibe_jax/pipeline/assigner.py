@@ -59,6 +59,9 @@ class Assigner:
     def __init__(self, pipeline: Pipeline) -> None:
         self._root = root = pipeline.workdir.root
         self._config, self._encoder_name = pipeline.located, pipeline.locate(pipeline.encoder_name)
+        if self._config.precision == "auto":
+            # bfloat16 rounds by a text's place in its batch, which can swap one of its neighbours.
+            self._config = self._config.override({"precision": "float32"})
         self._classifier = pipeline.classifier and pipeline.locate(pipeline.classifier)
         self._positive_label = pipeline.positive_label
         self.follow_edits(pipeline)
