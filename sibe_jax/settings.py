@@ -14,7 +14,7 @@ from sibe_jax.errors import InputError
 RECIPES = ("default", "paper", "small", "multilingual")
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 # On a CPU, and on an accelerator.
-_EXACT_UP_TO = {"threshold": (30_000, 600_000), "neighbours": (100_000, 3_000_000)}
+_EXACT_UP_TO = {"threshold": (50_000, 600_000), "neighbours": (100_000, 3_000_000)}
 Precision = Literal["auto", "bfloat16", "float32"]
 
 

@@ -58,8 +58,8 @@ def lower_every_step():
     from sibe_jax.graph import approximate, cells, edge_rule, search
     from sibe_jax.graph.neighbours import NeighbourGraph
     from sibe_jax.graph.signed import Signed
-    from sibe_jax.graph.threshold import Layout, ThresholdGraph
-    from sibe_jax.graph.tiles import Pairs, Tiles
+    from sibe_jax.graph.threshold import ThresholdGraph
+    from sibe_jax.graph.tiles import Layout, Pairs, Rule, Tiles
     from sibe_jax.runtime.adam import ADAM
     from sibe_jax.runtime.mesh import sharding
 
@@ -83,11 +83,13 @@ def lower_every_step():
     lower(cells._nearest_signpost, tiled(64, 512, width), shape(6, 2000, width, dtype="bfloat16"))
     layout = Layout(shape(68, size, dtype="int32"), shape(nodes, dtype="int32"), shape(nodes, width))
     pairs = Pairs(tiled(1176, dtype="int32"), tiled(1176, dtype="int32"), tiled(1176))
-    rule = jax.tree_util.Partial(edge_rule.edges_between, 0.5, 1.0)
-    lower(jax.jit(functools.partial(edge_rule.map_tiles, rule)), layout, pairs)
+    rule = Rule(tiled(1176, 2), pairs)
+    lower(edge_rule.stored_bits, rule, layout)
+    lower(edge_rule._moments, rule, layout)
+    lower(edge_rule.sums_over, rule, layout, shape(nodes, 64))
     tiles = Signed(*[Tiles(tiled(1176, size // 8, size, dtype="uint8"), pairs)] * 2)
     graphs = {
-        "paper": ThresholdGraph(tiles, *[Signed(shape(nodes), shape(nodes))] * 2, layout),
+        "paper": ThresholdGraph(tiles, *[Signed(shape(nodes), shape(nodes))] * 2, layout, shape(0, 2)),
         "default": NeighbourGraph(*(Signed(*[shape(nodes, 20, dtype=x)] * 2) for x in ("int32", "float32"))),
     }
     for recipe, graph in graphs.items():

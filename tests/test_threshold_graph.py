@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from sibe_jax.gnn.problem import prepare
+from sibe_jax.gnn.train import train
 from sibe_jax.graph.build import build_graph
 from sibe_jax.graph.tiles import sampled_tiles
-from sibe_jax.settings import GraphSettings
+from sibe_jax.settings import Config, GraphSettings
 
 
 def brute_force(x, labels, settings):
@@ -61,11 +63,6 @@ def test_isolated_nodes_keep_their_own_inputs(synthetic):
 
 
 def test_bfloat16_tiles_train_like_float32_ones(synthetic):
-    from sibe_jax.gnn.problem import prepare
-    from sibe_jax.gnn.train import train
-    from sibe_jax.graph.build import build_graph
-    from sibe_jax.settings import Config
-
     x, y, curves = synthetic.vectors, synthetic.beliefs, []
     for precision in ("float32", "bfloat16"):
         config = Config().override({"gnn.tile_precision": precision, "gnn.epochs": 10})
@@ -97,16 +94,16 @@ def test_every_pair_of_a_sample_has_an_expected_weight_of_one(ones):
     assert np.abs(means - 1).max() < 0.35
 
 
-def test_a_sample_names_itself_and_estimates_the_edges_and_their_losses(make_synthetic):
+def test_a_sample_names_itself_counts_the_edges_and_estimates_their_losses(make_synthetic):
     data = make_synthetic(600)
     x, labels = data.vectors, data.beliefs
     masks, cosines, _ = brute_force(x, labels, GraphSettings())
     term = lambda _sign, _counts, dots: ((dots[0] ** 2,), np.ones(1, np.float32))  # noqa: E731
     loss = jax.jit(lambda graph: graph.edge_loss(term, (x,))[0])
-    draws = [sampled(x, labels, seed, partners=96) for seed in range(12)]
+    draws = [sampled(x, labels, seed, partners=96) for seed in range(8)]
     assert all(0.2 < facts["sampled"]["share_of_pairs"] < 0.4 for _, facts in draws)
     for sign, mask in zip(("positive", "negative"), masks, strict=True):
-        assert_allclose(np.mean([facts["edges"][sign] for _, facts in draws]), mask.sum() / 2, rtol=0.01)
+        assert {facts["edges"][sign] for _, facts in draws} == {mask.sum() // 2}
     expected = sum((cosines[mask] ** 2).mean() for mask in masks)
     assert_allclose(np.mean([loss(graph) for graph, _ in draws]), expected, rtol=0.01)
 
@@ -120,3 +117,15 @@ def test_the_graph_holds_a_bit_for_each_pair_even_with_weights(make_synthetic):
     data = make_synthetic(1001)
     graph = build_graph(data.vectors, data.beliefs, GraphSettings(), weighted=True)[0]
     assert sum(leaf.nbytes for leaf in jax.tree.leaves(graph)) < 1001**2 / 4
+
+
+@pytest.mark.parametrize("inputs", ["table", "features"])
+def test_training_on_a_sample_follows_training_on_the_whole(make_synthetic, inputs):
+    data, runs = make_synthetic(600), []
+    for limit in (600, 1):
+        changes = {"graph.exact_up_to": limit, "graph.partners": 96, "gnn.epochs": 30, "gnn.inputs": inputs}
+        config = Config().override(changes)
+        graph = build_graph(data.vectors, data.beliefs, config.graph, False)[0]
+        runs.append(train(prepare(graph, data.vectors, data.beliefs, config.gnn), config.gnn, 0))
+    assert_allclose(runs[1].curves[:, 0], runs[0].curves[:, 0], rtol=0.02)
+    assert (runs[0].persona * runs[1].persona).sum(1).mean() > 0.99

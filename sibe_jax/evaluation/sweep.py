@@ -64,7 +64,7 @@ def sweep(
     On a large graph or several hosts they run in turn, each sharded over all the devices.
     """
     devices, evidence = jax.local_devices(), evidence_of(graph, x)
-    in_turn = hosts.count() > 1 or len(x) > _MOST_NODES_AT_ONCE
+    in_turn = hosts.count() > 1 or len(x) > _MOST_NODES_AT_ONCE or getattr(graph, "sampled", False)
     workers = 1 if in_turn else max(len(devices), min(joblib.cpu_count(), _MOST_CPU_WORKERS))
     assert scorer.common is not None  # Computed once, before the threads race for it.
     for similar in groups(runs, lambda run: structure_of(run.config.gnn)):

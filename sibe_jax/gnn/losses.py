@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from sibe_jax.gnn.model import Embedding, SiBeGNN
+from sibe_jax.gnn.model import Embedding, Messages, SiBeGNN
 from sibe_jax.gnn.problem import Problem, aggregate
 from sibe_jax.graph.signed import Signed
 from sibe_jax.runtime.precision import contract
@@ -21,8 +21,11 @@ _GAP_ALLOWANCE = 0.02
 
 
 def embed(model: SiBeGNN, problem: Problem, settings: GnnSettings) -> Embedding:
-    table = model.table
-    messages = problem.messages if table is None else aggregate(problem.graph, table[...], settings)
+    messages = problem.messages
+    if model.table is not None:
+        messages = aggregate(problem.graph, model.table[...], settings)
+        if problem.correction is not None:
+            messages = Messages(jax.tree.map(jnp.add, messages.signed, problem.correction), None)
     return map_rows(lambda some, model: model(some), messages, model)
 
 

@@ -1,6 +1,7 @@
 """Everything that training reads and never changes, computed once for all seeds and loss weights."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,11 @@ from jaxtyping import Array, Float, Int
 
 from sibe_jax.gnn.model import Messages, normalise
 from sibe_jax.graph.build import Graph
+from sibe_jax.graph.edge_rule import whole_adjacency
 from sibe_jax.graph.neighbours import NeighbourGraph
 from sibe_jax.graph.signed import Signed
 from sibe_jax.graph.threshold import ThresholdGraph
-from sibe_jax.runtime.mesh import place
+from sibe_jax.runtime.mesh import fetch, place
 from sibe_jax.settings import GnnSettings
 from sibe_jax.vectors import principal_axes
 
@@ -33,6 +35,12 @@ class Problem:
     # For `orth_kind=neighbours`: each node's weights over each sign's edges, and how mixed its labels are.
     balanced: Signed[Float[Array, "nodes fan_out"]] | None
     mixing: Float[Array, " nodes"] | None
+    # For a learned table on a sampled graph: the exact messages from some inputs, at the cost of a pass
+    # over all pairs, and what the sample misses of those from the table's first values.
+    exact: Callable[[Array], Signed[Array]] | None = dataclasses.field(
+        default=None, metadata={"static": True}
+    )
+    correction: Signed[Float[Array, "nodes inputs"]] | None = None
 
 
 def input_projection(x: Float[np.ndarray, "nodes width"], size: int) -> Float[np.ndarray, "width size"]:
@@ -64,8 +72,28 @@ def prepare(
     inputs = x @ input_projection(x, settings.input_size) if settings.inputs == "features" else None
     if isinstance(graph, ThresholdGraph):
         graph = dataclasses.replace(graph, bfloat16=settings.tile_precision == "bfloat16")
-    loss_graph, *derived = _prepare(graph, place(inputs, "replicated"), structure_of(settings))
-    return Problem(graph, loss_graph, place(labels.astype(x.dtype), "replicated"), *derived)
+    inputs, targets = place((inputs, labels.astype(x.dtype)), "replicated")
+    if isinstance(graph, ThresholdGraph) and graph.sampled:
+        sampled, weighted = graph, settings.weighted
+
+        def exact(values: Array) -> Signed[Array]:
+            return sampled.propagate(values, whole_adjacency(x, labels, fetch(sampled.bounds), weighted))
+
+        if inputs is None:
+            return Problem(graph, None, targets, None, None, None, None, exact)
+        return Problem(graph, None, targets, Messages(exact(inputs), None), None, None, None)
+    loss_graph, *derived = _prepare(graph, inputs, structure_of(settings))
+    return Problem(graph, loss_graph, targets, *derived)
+
+
+def correction_for(problem: Problem, table: Float[Array, "nodes inputs"]) -> Signed[Array]:
+    """A control variate: with it, only the table's change since this moment is sampled.
+
+    The table starts as noise, which a node's thousands of neighbours average away and a sample would not.
+    """
+    assert problem.exact is not None
+    sampled = jax.jit(ThresholdGraph.propagate)(problem.graph, table)
+    return jax.tree.map(jnp.subtract, problem.exact(table), sampled)
 
 
 def structure_of(settings: GnnSettings) -> GnnSettings:

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float, Int
 from sibe_jax.errors import InputError
 from sibe_jax.gnn.losses import LOSSES, embed, total_loss
 from sibe_jax.gnn.model import SiBeGNN
-from sibe_jax.gnn.problem import TRACED, Problem, structure_of
+from sibe_jax.gnn.problem import TRACED, Problem, correction_for, structure_of
+from sibe_jax.graph.signed import Signed
 from sibe_jax.runtime.adam import ADAM
 from sibe_jax.runtime.checkpoints import Checkpoints
 from sibe_jax.runtime.mesh import fetch
@@ -62,11 +63,18 @@ def train(
     moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(ADAM.init, model))
     state = _State(model, moments, model, np.array(np.inf, dtype))
     curves, done = np.zeros((settings.epochs, len(CURVES)), dtype), 0
-    if checkpoints and (restored := checkpoints.restore([curves, *jax.tree.leaves(state)])):
+    correction = None
+    if problem.exact is not None:
+        correction = Signed(*np.zeros((2, len(problem.labels), settings.input_size), dtype))
+    leaves, structure_of_state = jax.tree.flatten((state, correction))
+    if checkpoints and (restored := checkpoints.restore([curves, *leaves])):
         done, (curves, *leaves) = restored[0], map(np.array, restored[1])
-        state = jax.tree.unflatten(jax.tree.structure(state), leaves)
-    everywhere = problem.labels.sharding
-    state = jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, everywhere, x.__getitem__), state)
+    leaves = [jax.make_array_from_callback(x.shape, problem.labels.sharding, x.__getitem__) for x in leaves]
+    state, correction = jax.tree.unflatten(structure_of_state, leaves)
+    del leaves, model, moments
+    if correction is not None and not done:
+        correction = correction_for(problem, state.model.table[...])
+    problem = dataclasses.replace(problem, exact=None, correction=correction)
     knobs = {name: np.array(getattr(settings, name), dtype) for name in TRACED}
     with progress_bar("Training SiBeGNN", settings.epochs, "epoch", show_progress) as bar:
         bar.update(done)
@@ -81,7 +89,7 @@ def train(
                 for epoch in range(first, done):
                     scalars.write(epoch, dict(zip(CURVES, curves[epoch].tolist(), strict=True)))
             if checkpoints and done < settings.epochs:
-                checkpoints.save(done, [curves, *jax.tree.leaves(state)])
+                checkpoints.save(done, [curves, *jax.tree.leaves((state, correction))])
             bar.update(done - first)
     belief, persona = fetch(_embed(state.best, problem, structure))
     return Trained(state.best, belief, persona, curves)

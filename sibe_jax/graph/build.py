@@ -11,8 +11,8 @@ from sibe_jax.graph.approximate import approximate_neighbours
 from sibe_jax.graph.edge_rule import threshold_graph
 from sibe_jax.graph.neighbours import NeighbourGraph, neighbour_graph, weighed
 from sibe_jax.graph.signed import Evidence, Signed
-from sibe_jax.graph.threshold import Layout, ThresholdGraph
-from sibe_jax.graph.tiles import Pairs, Tiles, spread_tiles
+from sibe_jax.graph.threshold import ThresholdGraph
+from sibe_jax.graph.tiles import Layout, Pairs, Tiles, spread_tiles
 from sibe_jax.runtime.mesh import Tree, fetch, place
 from sibe_jax.runtime.trees import leaf_name
 from sibe_jax.settings import GraphSettings
@@ -55,8 +55,8 @@ def graph_from(arrays: Mapping[str, np.ndarray], settings: GraphSettings) -> Gra
     if settings.kind == "neighbours":
         return place(filled(NeighbourGraph(pair, pair)), "replicated")
     tiles = Signed(*[Tiles(zero, Pairs(zero, zero, zero))] * 2)
-    graph = filled(ThresholdGraph(tiles, pair, pair, Layout(zero, zero, zero)))
-    rest = place((graph.degrees, graph.strengths, graph.layout), "replicated")
+    graph = filled(ThresholdGraph(tiles, pair, pair, Layout(zero, zero, zero), zero))
+    rest = place((graph.degrees, graph.strengths, graph.layout, graph.bounds), "replicated")
     return ThresholdGraph(Signed(*map(spread_tiles, graph.tiles)), *rest)
 
 

@@ -1,18 +1,31 @@
 """Builds the threshold graph: the paper's rule for which pairs are edges, applied a tile at a time."""
 
-import dataclasses
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8
+from numpy.typing import ArrayLike
 
 from sibe_jax.graph.signed import Signed
-from sibe_jax.graph.threshold import Layout, ThresholdGraph, neighbour_sums
-from sibe_jax.graph.tiles import Pairs, Tiles, all_tiles, pack, pair_counts, sampled_tiles, spread_tiles
+from sibe_jax.graph.threshold import ThresholdGraph, neighbour_sums
+from sibe_jax.graph.tiles import (
+    Layout,
+    Pairs,
+    Rule,
+    Tiles,
+    all_tiles,
+    pack,
+    pair_counts,
+    sampled_tiles,
+    spread_tiles,
+)
 from sibe_jax.runtime.mesh import fetch, place
+from sibe_jax.runtime.progress import progress_bar
 from sibe_jax.runtime.spread import map_items
 from sibe_jax.settings import GraphSettings
 from sibe_jax.vectors import gram
@@ -26,40 +39,73 @@ def threshold_graph(
     exact: bool,
 ) -> tuple[ThresholdGraph, dict[str, Any]]:
     """The graph over unit vectors `x`, the thresholds that made it, and any sampling."""
-    blocks, pairs = all_tiles(labels) if exact else sampled_tiles(labels, settings.partners, settings.seed)
-    places = np.argsort(blocks, axis=None, kind="stable")[: len(x)].astype(np.int32)
-    layout = Layout(*place((blocks, places, x), "replicated"))
-    pairs = Signed(*map(spread_tiles, pairs))
+    blocks, pairs = all_tiles(labels)
     if settings.statistics == "all_pairs":
         mean, deviation = _pair_moments(x)
         negative_range = (-np.inf, mean - settings.spread * deviation)
     else:
-        above = jax.tree_util.Partial(_moments_above, settings.min_similarity)
-        sums = (fetch(each.scales).astype(float) @ fetch(map_tiles(above, layout, each)) for each in pairs)
+        above = (settings.min_similarity, np.inf)
+        sums = (_summed_moments(_rule(each, above, x.dtype), Layout.of(blocks, x)) for each in pairs)
         mean, deviation = _mean_and_deviation(*np.add(*sums))
         negative_range = (settings.min_similarity, mean - settings.spread * deviation)
     positive_range = (max(settings.min_similarity, mean + settings.spread * deviation), np.inf)
-
-    def tiles_of(chosen: Pairs, bounds: tuple[float, float]) -> Tiles:
-        rule = jax.tree_util.Partial(edges_between, *map(float, bounds))
-        return Tiles(map_tiles(rule, layout, chosen), chosen)
-
-    tiles = Signed(*map(tiles_of, pairs, (positive_range, negative_range)))
-    unweighted = dataclasses.replace(layout, vectors=place(x[:, :0], "replicated"))
-    degrees = Signed(*(_strengths(each, unweighted) for each in tiles))
-    strengths = Signed(*(_strengths(each, layout) for each in tiles)) if weighted else degrees
+    bounds = np.array([positive_range, negative_range], x.dtype)
     cosine = {"mean": mean, "deviation": deviation, "positive_above": positive_range[0]}
     facts: dict[str, Any] = {"cosine": {**cosine, "negative_below": negative_range[1]}}
     if not exact:
-        share = _pairs_in(blocks < len(x), fetch(pairs)) / (len(x) * (len(x) - 1) / 2)
+        blocks, pairs = sampled_tiles(labels, settings.partners, settings.seed)
+        share = _pairs_in(blocks < len(x), pairs) / (len(x) * (len(x) - 1) / 2)
         facts["sampled"] = {"partners": settings.partners, "share_of_pairs": share}
-    return ThresholdGraph(tiles, degrees, strengths, layout if weighted else unweighted), facts
+    layout, ones = Layout.of(blocks, x), place(np.ones((len(x), 1), x.dtype), "replicated")
+    rules = (spread_tiles(_rule(each, limits, x.dtype)) for each, limits in zip(pairs, bounds, strict=True))
+    tiles = Signed(*(Tiles(stored_bits(rule, layout), rule.pairs) for rule in rules))
+    plain = Layout.of(blocks, x[:, :0])
+    layout = layout if weighted else plain
+
+    def at_each_node(weighted: bool) -> Signed[Array]:
+        if exact:
+            return Signed(*(sums_over(each, layout if weighted else plain, ones)[:, 0] for each in tiles))
+        return Signed(*(times(ones)[:, 0] for times in whole_adjacency(x, labels, bounds, weighted)))
+
+    degrees = at_each_node(False)
+    strengths = at_each_node(True) if weighted else degrees
+    return ThresholdGraph(
+        tiles, degrees, strengths, layout, place(bounds[: 2 * (not exact)], "replicated")
+    ), facts
+
+
+def whole_adjacency(
+    x: Float[np.ndarray, "nodes width"],
+    labels: Int[np.ndarray, " nodes"],
+    bounds: Float[np.ndarray, "2 2"],
+    weighted: bool,
+) -> Signed[Callable[[Array], Array]]:
+    """For each sign, a function that multiplies by its exact matrix, in one pass over all pairs."""
+    blocks, pairs = all_tiles(labels)
+    layout = Layout.of(blocks, x)
+
+    def times(rule: Rule, values: Float[Array, "nodes width"]) -> Float[Array, "nodes width"]:
+        total, count = 0 * values, len(rule.bounds)
+        # Enough tiles at once to outweigh laying the values out in blocks.
+        step = min(4 * len(blocks), max(count, 1))
+        rule = jax.tree.map(lambda a: np.pad(a, [(0, -count % step)] + [(0, 0)] * (a.ndim - 1)), rule)
+        with progress_bar("Passing over all pairs", count, "tile") as bar:
+            for first in range(0, count, step):
+                part = jax.tree.map(operator.itemgetter(slice(first, first + step)), rule)
+                total = jax.block_until_ready(total + sums_over(spread_tiles(part), layout, values))
+                bar.update(min(step, count - first))
+        return total
+
+    rules = (_rule(each, limits, x.dtype, weighted) for each, limits in zip(pairs, bounds, strict=True))
+    return Signed(*(functools.partial(times, rule) for rule in rules))
+
+
+def _rule(pairs: Pairs, bounds: ArrayLike, dtype: np.dtype, weighted: bool = False) -> Rule:
+    return Rule(np.tile(np.asarray(bounds, dtype), (len(pairs.rows), 1)), pairs, weighted)
 
 
 def _pairs_in(real: Bool[np.ndarray, "blocks size"], pairs: Signed[Pairs]) -> float:
-    return float(
-        sum(pair_counts(real.sum(1), rows, columns)[scales > 0].sum() for rows, columns, scales in pairs)
-    )
+    return float(sum(pair_counts(real.sum(1), rows, columns).sum() for rows, columns, _ in pairs))
 
 
 def _pair_moments(x: Float[np.ndarray, "nodes width"]) -> tuple[float, float]:
@@ -74,33 +120,26 @@ def _mean_and_deviation(count: float, total: float, squares: float) -> tuple[flo
     return float(mean), float(np.sqrt(max(squares / max(count, 1) - mean**2, 0)))
 
 
-def edges_between(low: float, high: float, cosines: Array, real: Array) -> UInt8[Array, "eighth size"]:
-    return pack(real & (cosines > low) & (cosines < high))
-
-
-def _moments_above(low: float, cosines: Array, real: Array) -> Float[Array, " 3"]:
-    return jnp.stack([jnp.where(real & (cosines > low), cosines**power, 0).sum() for power in range(3)])
+def _summed_moments(rule: Rule, layout: Layout) -> Float[np.ndarray, " 3"]:
+    return fetch(_moments(spread_tiles(rule), layout)).sum(0, dtype=np.float64)
 
 
 @jax.jit
-def map_tiles(
-    function: Callable[[Array, Array], Array], layout: Layout, pairs: Pairs
-) -> Shaped[Array, "tiles ..."]:
-    """`function` of each tile's cosines, and of its mask of real pairs in the upper triangle."""
+def _moments(rule: Rule, layout: Layout) -> Float[Array, "tiles 3"]:
+    def one(tile: Rule, layout: Layout) -> Array:
+        edges, cosines = tile.edges(layout), layout.cosines(tile.pairs)
+        return jnp.stack([jnp.where(edges, cosines**power, 0).sum() for power in range(3)])
 
-    def one(pair: Pairs, function: Callable, layout: Layout) -> Array:
-        left, right, nodes = (
-            layout.blocks[pair.rows, :, None],
-            layout.blocks[pair.columns],
-            len(layout.places),
-        )
-        real = (left < nodes) & (right < nodes) & ((pair.rows != pair.columns) | (left < right))
-        return function(layout.cosines(pair.rows, pair.columns), real)
-
-    return map_items(one, pairs, "tiles", function, layout)
+    return map_items(one, rule, "tiles", layout)
 
 
 @jax.jit
-def _strengths(tiles: Tiles, layout: Layout) -> Float[Array, " nodes"]:
-    ones = jnp.ones((len(layout.places), 1), layout.vectors.dtype)
-    return neighbour_sums(ones.dtype, tiles, layout, ones)[:, 0]
+def stored_bits(rule: Rule, layout: Layout) -> UInt8[Array, "tiles eighth size"]:
+    return map_items(lambda tile, layout: pack(tile.edges(layout)), rule, "tiles", layout)
+
+
+@jax.jit
+def sums_over(
+    tiles: Tiles | Rule, layout: Layout, values: Float[Array, "nodes width"]
+) -> Float[Array, "nodes width"]:
+    return neighbour_sums(values.dtype, tiles, layout, values)

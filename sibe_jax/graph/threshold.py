@@ -2,64 +2,56 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from sibe_jax.graph.signed import SIGNS, EdgeTerm, Signed
-from sibe_jax.graph.tiles import Tiles, unpack
+from sibe_jax.graph.tiles import Layout, Rule, Tiles, unpack
 from sibe_jax.runtime.precision import contract, matmul_t, t_matmul
 from sibe_jax.runtime.spread import sum_items
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    # The node in each place of each block (past the last node for padding), and each node's place.
-    blocks: Int[Array, "blocks size"]
-    places: Int[Array, " nodes"]
-    # Weights are |cosine|, computed from these when needed. With no columns, every weight is 1.
-    vectors: Float[Array, "nodes width"]
-
-    def to_blocks(self, x: Float[Array, "nodes width"]) -> Float[Array, "blocks size width"]:
-        return _rows_of(x, self.blocks)
-
-    def from_blocks(self, x: Float[Array, "blocks size width"]) -> Float[Array, "nodes width"]:
-        return x.reshape(-1, x.shape[-1])[self.places]
-
-    def cosines(self, row: Int[Array, ""], column: Int[Array, ""]) -> Float[Array, "size size"]:
-        return contract("id,jd->ij", *(_rows_of(self.vectors, self.blocks[i]) for i in (row, column)))
-
-
-def _rows_of(x: Float[Array, "nodes width"], nodes: Int[Array, "*shape"]) -> Float[Array, "*shape width"]:
-    return jnp.asarray(x).at[nodes].get(mode="fill", fill_value=0)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class ThresholdGraph:
     tiles: Signed[Tiles]
-    # Edges at each node, and the sum of their weights. Of a sampled graph, these are estimates.
+    # Edges at each node, and the sum of their weights. They are exact even where the tiles are a sample.
     degrees: Signed[Float[Array, " nodes"]]
     strengths: Signed[Float[Array, " nodes"]]
     layout: Layout
+    # Of a sampled graph: each sign's bounds on the cosine, from which the whole can be worked out again.
+    bounds: Float[Array, "signs 2"]
     # Whether the tiles' matmuls take bfloat16 operands.
     bfloat16: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @property
+    def sampled(self) -> bool:
+        return len(self.bounds) > 0
 
     def _operands(self, x: Array) -> np.dtype:
         return jnp.dtype(jnp.bfloat16) if self.bfloat16 else x.dtype
 
-    def propagate(self, x: Float[Array, "nodes width"]) -> Signed[Float[Array, "nodes width"]]:
-        """GCNConv's aggregation for each sign: self-loops and symmetric normalisation."""
+    def propagate(
+        self, x: Float[Array, "nodes width"], adjacency: Signed[Callable[[Array], Array]] | None = None
+    ) -> Signed[Float[Array, "nodes width"]]:
+        """GCNConv's aggregation for each sign: self-loops and symmetric normalisation.
 
-        def one_sign(tiles: Tiles, strengths: Array) -> Array:
+        `adjacency` multiplies by each sign's matrix, in place of the stored tiles.
+        """
+
+        def one_sign(times_adjacency: Callable[[Array], Array], strengths: Array) -> Array:
             scale = lax.rsqrt(1 + strengths.astype(x.dtype))[:, None]
-            return scale * (scale * x + neighbour_sums(self._operands(x), tiles, self.layout, scale * x))
+            return scale * (scale * x + times_adjacency(scale * x))
 
-        return Signed(*map(one_sign, self.tiles, self.strengths))
+        stored = (
+            functools.partial(neighbour_sums, self._operands(x), each, self.layout) for each in self.tiles
+        )
+        return Signed(*map(one_sign, adjacency or stored, self.strengths))
 
     def edge_loss(
         self, term: EdgeTerm, tables: tuple[Float[Array, "nodes _"], ...]
@@ -105,14 +97,12 @@ class ThresholdGraph:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def neighbour_sums(
-    operands: np.dtype, tiles: Tiles, layout: Layout, x: Float[Array, "nodes width"]
+    operands: np.dtype, tiles: Tiles | Rule, layout: Layout, x: Float[Array, "nodes width"]
 ) -> Float[Array, "nodes width"]:
     blocked = layout.to_blocks(x)
 
-    def add_tile(sums: Array, tile: Tiles, layout: Layout, blocked: Array) -> Array:
-        (row, column, scale), edges = tile.pairs, unpack(tile.bits).astype(operands)
-        if layout.vectors.shape[1]:
-            edges *= abs(layout.cosines(row, column)).astype(operands)
+    def add_tile(sums: Array, tile: Tiles | Rule, layout: Layout, blocked: Array) -> Array:
+        (row, column, scale), edges = tile.pairs, tile.edges(layout).astype(operands)
         sums = sums.at[row].add(scale * contract("ij,jd->id", edges, blocked[column].astype(operands)))
         return sums.at[column].add(scale * t_matmul(edges, blocked[row].astype(operands)))
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8
 
 from sibe_jax.graph.signed import Signed
 from sibe_jax.runtime.mesh import Tree, mesh, place
+from sibe_jax.runtime.precision import contract
 
 _LARGEST_TILE, _LARGEST_ON_ACCELERATOR = 1280, 8192
 _BITS = np.arange(8, dtype=np.uint8)[:, None, None]
@@ -29,11 +30,64 @@ class Pairs(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
+class Layout:
+    # The node in each place of each block (past the last node for padding), and each node's place.
+    blocks: Int[Array, "blocks size"]
+    places: Int[Array, " nodes"]
+    # Weights are |cosine|, computed from these when needed. With no columns, every weight is 1.
+    vectors: Float[Array, "nodes width"]
+
+    @classmethod
+    def of(cls, blocks: Int[np.ndarray, "blocks size"], x: Float[np.ndarray, "nodes width"]) -> "Layout":
+        places = np.argsort(blocks, axis=None, kind="stable")[: len(x)].astype(np.int32)
+        return cls(*place((blocks, places, x), "replicated"))
+
+    def to_blocks(self, x: Float[Array, "nodes width"]) -> Float[Array, "blocks size width"]:
+        return _rows_of(x, self.blocks)
+
+    def from_blocks(self, x: Float[Array, "blocks size width"]) -> Float[Array, "nodes width"]:
+        return x.reshape(-1, x.shape[-1])[self.places]
+
+    def cosines(self, pair: Pairs) -> Float[Array, "size size"]:
+        return contract("id,jd->ij", *(_rows_of(self.vectors, self.blocks[i]) for i in pair[:2]))
+
+    def real(self, pair: Pairs) -> Bool[Array, "size size"]:
+        """The places that hold two different nodes, each pair once."""
+        left, right, nodes = self.blocks[pair.rows, :, None], self.blocks[pair.columns], len(self.places)
+        return (left < nodes) & (right < nodes) & ((pair.rows != pair.columns) | (left < right))
+
+
+def _rows_of(x: Float[Array, "nodes width"], nodes: Int[Array, "*shape"]) -> Float[Array, "*shape width"]:
+    return jnp.asarray(x).at[nodes].get(mode="fill", fill_value=0)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class Tiles:
     """One sign's edges, each pair once."""
 
     bits: UInt8[Array, "tiles eighth size"]
     pairs: Pairs
+
+    def edges(self, layout: Layout) -> Shaped[Array, "size size"]:
+        """Of one tile: a mask, or weights."""
+        mask = unpack(self.bits)
+        return mask * abs(layout.cosines(self.pairs)) if layout.vectors.shape[1] else mask
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """Tiles that aren't stored: an edge is a pair whose cosine lies between the bounds."""
+
+    bounds: Float[Any, "tiles 2"]
+    pairs: Pairs
+    weighted: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def edges(self, layout: Layout) -> Shaped[Array, "size size"]:
+        cosines = layout.cosines(self.pairs)
+        mask = layout.real(self.pairs) & (cosines > self.bounds[0]) & (cosines < self.bounds[1])
+        return mask * abs(cosines) if self.weighted else mask
 
 
 def pack(mask: Bool[Array, "size size"]) -> UInt8[Array, "eighth size"]:

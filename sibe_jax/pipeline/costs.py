@@ -120,11 +120,13 @@ def _threshold(nodes: int, width: int, config: Config, machine: Machine) -> list
     exact = config.graph.is_exact(nodes, machine.accelerated)
     pairs = nodes**2 / 2 if exact else min(1.5 * nodes * config.graph.partners, nodes**2 / 2)
     vectors, bits, cosines = 4 * nodes * width, pairs / 8, 2 * pairs * width / (0.6 * machine.flops)
-    epoch = (pairs * 4.5e-9 + nodes * 3e-6) * _slowness(machine) + 2 * cosines * config.gnn.weighted
+    epoch = (pairs * 3e-9 + nodes * 2e-6) * _slowness(machine) + 2 * cosines * config.gnn.weighted
+    # A sampled graph's degrees, and then its first messages, each take a pass over all pairs.
+    whole = 0 if exact else nodes**2 * (width + 100) / (0.75 * machine.flops)
     on_device = bits / machine.devices
     return [
-        Cost("graph", 2 + cosines, vectors + bits, vectors + on_device),
-        Cost("train", 4 + config.gnn.epochs * epoch, vectors + bits, on_device + 6000 * nodes),
+        Cost("graph", 2 + cosines + whole, vectors + bits, vectors + on_device),
+        Cost("train", 4 + whole + config.gnn.epochs * epoch, vectors + bits, on_device + 6000 * nodes),
     ]
 
 

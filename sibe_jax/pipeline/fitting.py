@@ -69,7 +69,7 @@ def write_graph(out: Path, pipeline: Pipeline) -> dict[str, Any]:
         log.info("%d %s edges, and %d nodes with none", edges, sign, facts["isolated_nodes"][sign])
     if "sampled" in facts:
         log.info(
-            "These are estimates from a sample of %.2g%% of the pairs",
+            "Training uses an unbiased sample of %.2g%% of the pairs",
             100 * facts["sampled"]["share_of_pairs"],
         )
     if "recall" in facts.get("search", {}):
