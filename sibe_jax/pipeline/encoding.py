@@ -27,7 +27,7 @@ _SMALL_MODEL = 6 * 384**2
 
 
 def write_classifier(
-    out: Path, labelled: Labelled, config: Config, partial: Path | None = None, tensorboard: Path | None = None
+    out: Path, labelled: Labelled, config: Config, partial: Path, tensorboard: Path
 ) -> dict[str, Any]:
     tuned = finetune(
         find_checkpoint(config.classifier.model),
@@ -36,6 +36,9 @@ def write_classifier(
         config.classifier,
         config.precision,
         config.seed,
+        config.devices,
+        Checkpoints(partial, config.devices.checkpoint_seconds),
+        Scalars(tensorboard),
     )
     confusion = tuned.epochs[-1]["confusion"]
     if not all(map(sum, zip(*confusion, strict=True))):
@@ -74,7 +77,7 @@ def run_encoder(
     """`outputs` are "vectors", "logits" or both."""
     whole, logits = config.long_texts == "whole", "logits" in outputs
     column = positive_column(encoder.checkpoint, positive_label) if whole and logits else None
-    return encoder.run(texts, "vectors" in outputs, logits)
+    return encoder.run(texts, "vectors" in outputs, logits, whole=whole, column=column, bar=bar)
 
 
 def encode(
@@ -85,7 +88,6 @@ def encode(
     config: Config,
     positive_label: str | None = None,
 ) -> Encoded:
-    config = Config(precision=config) if isinstance(config, str) else config
     encoder = load_encoder(model, max_length, "logits" in outputs, config)
     encoded = run_encoder(encoder, texts, outputs, config, positive_label)
     _log_cut(encoded.truncated, encoder)
@@ -99,12 +101,11 @@ def write_encoded(
     max_length: int,
     outputs: Sequence[str],
     config: Config,
-    partial: Path | None = None,
+    partial: Path,
     positive_label: str | None = None,
 ) -> dict[str, Any]:
-    config = Config(precision=config) if isinstance(config, str) else config
     encoder = load_encoder(model, max_length, "logits" in outputs, config)
-    pieces = Pieces(partial or path.parents[2] / 'pieces', config.devices.checkpoint_seconds if partial else 1e9, len(texts), _piece_size(encoder))
+    pieces = Pieces(partial, config.devices.checkpoint_seconds, len(texts), _piece_size(encoder))
     if pieces.done:
         log.info("Resuming from the checkpoint after text %d of %d", pieces.done, len(texts))
     with progress_bar("Encoding", len(texts), "text", done=pieces.done) as bar:

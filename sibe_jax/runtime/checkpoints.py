@@ -16,11 +16,11 @@ Tree = TypeVar("Tree")
 
 
 class Checkpoints:
-    """Every host makes the same calls. The writer stores whole arrays, so any devices can resume."""
+    """Every host makes the same calls, `restore` first. Arrays are stored whole, so any devices can resume."""
 
     def __init__(self, folder: Path, every_seconds: float) -> None:
         self._folder, self._saves = folder.absolute(), Saves(folder, every_seconds)
-        self._step: int | None = None
+        self._kept: Path | None = None
 
     def found(self) -> bool:
         """For a caller whose template is costly to make."""
@@ -37,39 +37,38 @@ class Checkpoints:
         step, (leaves, structure) = latest[0]["step"], jax.tree.flatten(template)
         if latest[0]["arrays"] != _described(leaves):
             raise self._saves.unusable("was saved by another version, or with other `devices` settings")
-        arrays = _checkpointer().restore(self._folder / f"step-{step}")
+        self._kept = self._folder / f"step-{step}"
+        arrays = _checkpointer().restore(self._kept)
         # The writer deletes this checkpoint when it saves the next.
         hosts.barrier("a checkpoint's reading")
         log.info("Resuming from the checkpoint after step %d", step)
-        self._step = step
         return step, structure.unflatten(_like(x, arrays.pop(str(i), x)) for i, x in enumerate(leaves))
 
     def save(self, step: int, tree: Any) -> None:
         """Does nothing unless a checkpoint is due. A state with NaN or infinity never replaces a good one."""
-        if step == self._step or not self.due():
+        if not self.due():
             return
-        leaves = mesh.fetch(jax.tree.leaves(tree))
-        self._step = step
-        if not hosts.is_writer():
+        leaves, target = mesh.fetch(jax.tree.leaves(tree)), self._folder / f"step-{step}"
+        if not hosts.is_writer() or target == self._kept:
             return
         if not all(np.isfinite(leaf).all() for leaf in leaves):
             log.warning("The state after step %d is not finite, so it isn't saved", step)
             return
-        target = self._folder / f"step-{step}"
+        self._clear_others()
         with needing_room(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
             try:
                 # orbax refuses empty arrays.
-                _checkpointer().save(target, {str(i): x for i, x in enumerate(leaves) if x.size}, force=True)
+                _checkpointer().save(target, {str(i): x for i, x in enumerate(leaves) if x.size})
                 digests = {f"{target.name}/{name}": digest for name, digest in seal(target).items()}
-            except BaseException:
-                self._remove(f"{target.name}.*")
+            except Exception:
+                self._clear_others()
                 raise
-            self._saves.commit({"step": step, "arrays": _described(leaves)}, digests)
-        self._remove("step-*", but=target)
+        self._saves.commit({"step": step, "arrays": _described(leaves)}, digests)
+        self._kept = target
+        self._clear_others()
 
-    def _remove(self, pattern: str, but: Path | None = None) -> None:
-        for path in set(self._folder.glob(pattern)) - {but}:
+    def _clear_others(self) -> None:
+        for path in set(self._folder.glob("step-*")) - {self._kept}:
             shutil.rmtree(path, ignore_errors=True)
 
 

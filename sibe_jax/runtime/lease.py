@@ -42,7 +42,6 @@ class Lease:
                     raise in_use(self._workdir)
         self._number = number + 1
         try:
-            self._fs.makedirs(self._folder, exist_ok=True)
             self._write(0, "create")
         except FileExistsError:
             raise in_use(self._workdir) from None

@@ -1,13 +1,13 @@
 """The most memory that a piece of work holds."""
 
 import contextlib
-import ctypes
 import dataclasses
-import platform
 import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+
+from sibe_jax.runtime.process import release_freed_memory
 
 _SAMPLE_SECONDS = 0.05
 
@@ -32,9 +32,7 @@ def peak_memory() -> Iterator[Peak]:
     """
     import psutil
 
-    if platform.libc_ver()[0] == "glibc":
-        # Earlier work's freed memory is still resident: see `keep_freed_memory`.
-        ctypes.CDLL(None).malloc_trim(0)
+    release_freed_memory()
     process, peak, before, done = psutil.Process(), Peak(), _high_water(), threading.Event()
 
     def sample() -> None:

@@ -13,12 +13,11 @@ import platformdirs
 from sibe_jax.errors import InputError
 from sibe_jax.runtime import hosts
 from sibe_jax.runtime.lease import Lease
+from sibe_jax.runtime.progress import log
 
 UNFINISHED = ".partial."
-_LEASES = "stages/leases"
-_NOT_MIRRORED = (f"{_LEASES}/", "stages/scratch/", "stages/lock", "stages/checked.json")
-# What a listing may say that changes when an object does.
-_VERSION_FIELDS = ("size", "generation", "mtime", "created")
+_LEASES, _LOCK = "stages/leases", "stages/lock"
+_NOT_MIRRORED = (f"{_LEASES}/", "stages/scratch/", _LOCK, "stages/checked.json")
 # Code that writes a file knows only its path.
 _mirrors: dict[Path, "Mirror"] = {}
 
@@ -27,6 +26,10 @@ def stamp(path: Path) -> list[int]:
     """Changes with any write to the file, even one that puts its size and date back."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def edited_name(path: Path, digest: str) -> Path:
+    return path.with_suffix(f".edited-{digest[:6]}{path.suffix}")
 
 
 def _is_mirrored(name: str) -> bool:
@@ -112,17 +115,21 @@ class Mirror:
         """Uploads what has changed, with `last` after the rest, and only then deletes what has gone."""
         if self._lease is None:
             return
+        if not (self.root / _LOCK).exists():
+            raise InputError(f"The local copy of {self.url} was deleted during the run: run it again.")
         stamps = self._stamps()
         changed = [name for name in stamps if name not in self._same or self._same[name][1] != stamps[name]]
         with self._reaching():
-            for name in sorted(changed, key=lambda name: self.root / name == last):
+            # New files go first: one may be the kept copy of a file that is about to be replaced.
+            for name in sorted(changed, key=lambda name: (self.root / name == last, name in self._same)):
                 self._lease.check()
+                self._keep_if_edited(name)
                 target = f"{self._prefix}/{name}"
-                self._fs.makedirs(target.rpartition("/")[0], exist_ok=True)
                 self._fs.put_file(str(self.root / name), target)
                 self._same[name] = [_version(self._fs.info(target)), stamps[name]]
             for name in self._same.keys() - stamps.keys():
                 self._lease.check()
+                self._keep_if_edited(name)
                 with contextlib.suppress(FileNotFoundError):
                     self._fs.rm_file(f"{self._prefix}/{name}")
                 del self._same[name]
@@ -141,6 +148,18 @@ class Mirror:
         with self._reaching():
             lease.acquire()
         self._lease = lease
+
+    def _keep_if_edited(self, name: str) -> None:
+        """For a result that someone has uploaded since this run began."""
+        source = f"{self._prefix}/{name}"
+        with contextlib.suppress(FileNotFoundError):
+            if name.startswith("stages/") or self._same.get(name, [None])[0] == _version(
+                self._fs.info(source)
+            ):
+                return
+            kept = edited_name(Path(name), uuid.uuid4().hex).as_posix()
+            self._fs.cp_file(source, f"{self._prefix}/{kept}")
+            log.warning("%s/%s has been changed, so it is kept as %s", self.url, name, kept)
 
     def _stamps(self) -> dict[str, list[int]]:
         paths = {path.relative_to(self.root).as_posix(): path for path in self.root.rglob("*")}
@@ -164,8 +183,8 @@ class Mirror:
 
 
 def _version(info: dict[str, Any]) -> list[str]:
-    # Cloud Storage's generation says it all.
-    return [str(info[field]) for field in _VERSION_FIELDS if field in info][: 2 if "generation" in info else 4]
+    """Changes when an object does."""
+    return [str(info["size"]), str(info.get("generation") or info.get("mtime"))]
 
 
 def holding(path: Path) -> Mirror | None:

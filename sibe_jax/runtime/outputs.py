@@ -88,8 +88,8 @@ def move_in(
 def _set_aside_unless(path: Path, is_ours: bool) -> None:
     """People add their own columns to result tables, and a rerun must not lose those."""
     if not is_ours:
-        kept = path.replace(path.with_suffix(f".edited-{file_digest(path)[:6]}{path.suffix}"))
-        log.warning("%s was edited, so it is kept as %s", mirror.address(path), kept.name)
+        kept = path.replace(mirror.edited_name(path, file_digest(path)))
+        log.warning("%s has been changed, so it is kept as %s", mirror.address(path), kept.name)
 
 
 def _folders(root: Path, names: Iterable[str]) -> set[Path]:

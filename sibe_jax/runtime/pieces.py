@@ -62,7 +62,9 @@ class Pieces:
         self._saves.commit(self._progress, self._digests)
 
 
-def _join(archive: zipfile.ZipFile, name: str, rows: int, first: Iterator[np.ndarray], last: np.ndarray) -> None:
+def _join(
+    archive: zipfile.ZipFile, name: str, rows: int, first: Iterator[np.ndarray], last: np.ndarray
+) -> None:
     """As `np.savez` would write the pieces' concatenation, which is never in memory."""
     header = {"descr": last.dtype.str, "fortran_order": False, "shape": (rows, *last.shape[1:])}
     with archive.open(f"{name}.npy", "w", force_zip64=True) as file:

@@ -8,16 +8,18 @@ import sys
 import threading
 from collections.abc import Iterator
 
-# A forked worker's signals are its own.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _in_child())
 _active = False
 
 
 def _in_child() -> None:
+    """A forked worker's signals are its own."""
     if _active:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)
 
 
 @contextlib.contextmanager

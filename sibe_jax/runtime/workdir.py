@@ -163,7 +163,7 @@ class Workdir:
         journal.unlink(missing_ok=True)
         shutil.rmtree(scratch, ignore_errors=True)
         try:
-            with needing_room(self.root), self._blaming_damage(), peak_memory() as peak:
+            with self._blaming_damage(), needing_room(self.root), peak_memory() as peak:
                 (scratch / "stages").mkdir(parents=True)
                 facts = build(scratch)
                 for output in outputs:
@@ -179,6 +179,7 @@ class Workdir:
                 shutil.rmtree(scratch, ignore_errors=True)
         with hosts.alone(), needing_room(self.root):
             self._install(journal)
+        self._checker.note(digests)
         log.info("%s: done in %.1f s, with at most %.2f GiB", name, cost["seconds"], peak.bytes / 2**30)
 
     @contextlib.contextmanager
