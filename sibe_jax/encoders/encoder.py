@@ -1,7 +1,6 @@
 """A pretrained model applied to texts."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -19,6 +18,7 @@ from sibe_jax.encoders.weights import load_stages, save_stages
 from sibe_jax.errors import InputError
 from sibe_jax.runtime import hosts
 from sibe_jax.runtime.mesh import join_shares, place
+from sibe_jax.runtime.overlap import overlapped
 from sibe_jax.runtime.precision import resolve_precision
 from sibe_jax.runtime.process import enable_compilation_cache, keep_freed_memory
 from sibe_jax.runtime.progress import progress_bar
@@ -115,14 +115,16 @@ class Encoder:
         results = [np.zeros((count, n), dtype) for n in (width * vectors, len(self.labels) * logits)]
         # A CPU wants activations that stay in cache; an accelerator wants to be filled.
         batches = pack_all(tokens, 1024 if on_cpu else 32768, width)
-        started = ((self._apply(batch, vectors, logits), members) for batch, members in batches)
         done = shown = 0
-        # The next batch starts before this one's results are awaited.
-        for (outputs, members), _ in itertools.pairwise(itertools.chain(started, [((), np.zeros(0))])):
+
+        def compute(packed: tuple[Batch, np.ndarray]) -> tuple[tuple, np.ndarray]:
+            return jax.device_get(self._apply(packed[0], vectors, logits)), packed[1]
+
+        for outputs, members in overlapped(compute, batches, lambda packed: packed[0].shape):
             filled = members != EMPTY
             for result, output in zip(results, outputs, strict=True):
                 if output is not None:
-                    result[members[filled]] = np.asarray(output)[filled]
+                    result[members[filled]] = output[filled]
             done += int(tokens.lengths[members[filled]].sum())
             bar.update(step := ticks * done // len(tokens.ids) - shown)
             shown += step

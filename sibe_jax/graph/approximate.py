@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt, UInt64
 from sibe_jax.graph.cells import Cells, from_bits, lay_out, place_bits
 from sibe_jax.graph.search import Neighbours, nearest
 from sibe_jax.runtime.mesh import fetch, mesh, place
+from sibe_jax.runtime.overlap import overlapped
 from sibe_jax.runtime.precision import contract, resolve_precision
 from sibe_jax.runtime.progress import progress_bar
 from sibe_jax.runtime.spread import map_items
@@ -134,12 +135,18 @@ def _scan(cells: Cells, queries: Array, hits: Hits, wanted: Bool[np.ndarray, "qu
     spare = jobs * height - per_tile
     rows.ravel()[np.arange(len(tile_of)) + (np.cumsum(spare) - spare)[tile_of]] = query_of
     floors = np.append(_scores(hits[:, -1]), np.float32(np.inf))
-    found, running = [hits.ravel()], None
+    found = [hits.ravel()]
     filled = (cells.ids >= 0).sum(1, dtype=np.int32)
     # Before any hit, a tile's own scores must set the floor.
     ranked = count if np.isneginf(floors).all(where=floors < np.inf) and 2 * count <= size else 0
 
-    def collect(first: int, results: tuple[Array, Array]) -> None:
+    def score(batch: tuple) -> tuple[Array, Array]:
+        return jax.block_until_ready(score_tiles(cells.keys, queries, batch, ranked))
+
+    firsts = range(0, len(tiles), at_once)
+    parts = (slice(first, first + at_once) for first in firsts)
+    batches = (place((tiles[p], filled[tiles[p]], rows[p], floors[rows[p]]), "tiles") for p in parts)
+    for first, results in zip(firsts, overlapped(score, batches, len), strict=True):
         scores, above = (each.ravel() for each in fetch(results))
         places = np.flatnonzero(above)
         slot, key = np.divmod(places, size)
@@ -147,16 +154,6 @@ def _scan(cells: Cells, queries: Array, hits: Hits, wanted: Bool[np.ndarray, "qu
         steps = ((2 - scores[places]) * ((1 << _SCORE_BITS) / 4)).astype(np.uint64)
         ids = cells.ids[tiles[first + slot // height], key].astype(np.uint64)
         found.append((query << _SCORE_BITS | steps) << _ID_BITS | ids)
-
-    for first in range(0, len(tiles), at_once):
-        part = slice(first, first + at_once)
-        batch = place((tiles[part], filled[tiles[part]], rows[part], floors[rows[part]]), "tiles")
-        results = score_tiles(cells.keys, queries, batch, ranked)
-        if running:
-            collect(*running)
-        running = first, results
-    if running:
-        collect(*running)
     everything = np.sort(np.concatenate(found))
     starts = np.searchsorted(everything, hits[:, 0] & ~np.uint64(_NO_HIT))
     return everything[starts[:, None] + np.arange(count)]

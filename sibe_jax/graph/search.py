@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from sibe_jax.runtime.mesh import fetch, mesh, place
+from sibe_jax.runtime.overlap import overlapped
 from sibe_jax.runtime.precision import contract
 from sibe_jax.runtime.progress import progress_bar
 from sibe_jax.runtime.spread import map_items
@@ -47,23 +48,23 @@ def nearest(
     empty = place((np.zeros((*shape, count), np.int32), np.full((*shape, count), -np.inf, x.dtype)), "tiles")
     found = Neighbours(np.empty((len(queries), count), np.int32), np.empty((len(queries), count), x.dtype))
 
-    def collect(rows: slice, best: tuple[Array, Array]) -> None:
-        for whole, part in zip(found, fetch(best), strict=True):
-            whole[rows] = part.reshape(-1, count)[: len(whole[rows])]
-        bar.update(len(found.indices[rows]))
+    step = math.prod(shape)
 
-    step, running = math.prod(shape), None
+    def search(block: Array) -> tuple[Array, Array]:
+        best = empty
+        for tile in tiles:
+            best = improve(best, block, *tile)
+        return jax.block_until_ready(best)
+
+    starts = range(0, len(queries), step)
+    rows = (np.arange(first, first + step).clip(max=len(queries) - 1).reshape(shape) for first in starts)
+    results = overlapped(search, (place(queries[each], "tiles") for each in rows), np.shape)
     with progress_bar("Finding neighbours", len(queries), "text") as bar:
-        for first in range(0, len(queries), step):
-            rows = np.arange(first, first + step).clip(max=len(queries) - 1).reshape(shape)
-            block, best = place(queries[rows], "tiles"), empty
-            for tile in tiles:
-                best = improve(best, block, *tile)
-            if running:
-                collect(*running)
-            running = slice(first, first + step), best
-        if running:
-            collect(*running)
+        for first, best in zip(starts, results, strict=True):
+            filled = min(step, len(queries) - first)
+            for whole, part in zip(found, fetch(best), strict=True):
+                whole[first : first + filled] = part.reshape(-1, count)[:filled]
+            bar.update(filled)
     found.indices[np.isinf(found.cosines)] = 0
     return found
 

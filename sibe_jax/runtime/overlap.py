@@ -1,0 +1,41 @@
+"""Keeps a few independent compiled calls running at once."""
+
+import collections
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_AT_ONCE = 3
+
+
+def overlapped(
+    function: Callable[[Item], Result], items: Iterable[Item], shape_of: Callable[[Item], Hashable]
+) -> Iterator[Result]:
+    """Maps in order, on threads. The programs must hold no collectives, whose order would then vary.
+
+    On a CPU one program alone leaves cores idle between its operations, and on an accelerator the host's
+    work overlaps the device's. The first item of each shape is awaited, so that one thread compiles it.
+    """
+    running: collections.deque[Future[Result]] = collections.deque()
+    seen, x64 = set(), jax.enable_x64.value
+
+    def call(item: Item) -> Result:
+        # This setting belongs to a thread.
+        with jax.enable_x64(x64):
+            return function(item)
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for item in items:
+            running.append(pool.submit(call, item))
+            if (shape := shape_of(item)) not in seen:
+                seen.add(shape)
+                running[-1].result()
+            if len(running) > _AT_ONCE:
+                yield running.popleft().result()
+        for each in running:
+            yield each.result()
