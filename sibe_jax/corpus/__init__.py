@@ -2,9 +2,10 @@
 
 from sibe_jax.corpus.cleaning import PLACEHOLDERS, clean
 from sibe_jax.corpus.duplicates import Distinct, distinct_texts
-from sibe_jax.corpus.files import list_files
 from sibe_jax.corpus.labelled import Labelled, read_labelled
 from sibe_jax.corpus.options import ReadOptions
+from sibe_jax.corpus.remote import shown
+from sibe_jax.corpus.sources import list_files
 from sibe_jax.corpus.table import Corpus, read_corpus
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "list_files",
     "read_corpus",
     "read_labelled",
+    "shown",
 ]

@@ -19,6 +19,7 @@ _INVISIBLE = regex.compile(
 )
 # Normalising sorts stacked marks in quadratic time; Unicode's stream-safe format allows 30.
 _EXCESS_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]+")
+_MARK_OR_FILLER = regex.compile(r"[\p{M}\u115f\u1160\u2800]")
 _NOT_EMOJI = regex.compile(rf"[^{_EMOJI}]+")  # NFKC would turn ‼️ into two exclamation marks.
 
 # Scripts without spaces carry on straight after a link.
@@ -30,6 +31,23 @@ _LINK = regex.compile(
     [^{_OUTSIDE_LINK}]* [^{_OUTSIDE_LINK}.,;:!?)\]'’]""",
     regex.VERBOSE | regex.IGNORECASE,
 )
+# Some corpora come split into tokens: "https :// t . me / some _ channel".
+_TOKEN = r"(?> (?!https?\b) [A-Za-z0-9]++ )"
+_LABEL = rf"(?> {_TOKEN} (?: [ ]-[ ] {_TOKEN} ){{0,9}} )"
+_JOINER = r"[ ] (?: [-_=&%+~]++ | [?\#] (?= [ ]\w++[ ]= ) | \. (?= [ ][a-z0-9] ) ) [ ]"
+_SEGMENT = rf"(?> {_TOKEN} (?: {_JOINER} {_TOKEN} )*+ )"
+_SPACED_LINK = regex.compile(
+    rf"""(?<![\w.@-])
+    (?: (?: (?i:https?) [ ]://[ ] | www [ ]\.[ ] ) {_LABEL} (?: [ ]\.[ ] {_LABEL} ){{0,5}}
+        [ ]\.[ ] (?!http) [a-z]{{2,20}}\b
+      | (?: (?: t | youtu | bit ) | [a-z0-9]{{4,63}}+ ) [ ]\.[ ] (?:{_DOMAINS}) (?=[ ]/) )
+    (?: [ ]/ (?: [ ]?[@?]?[ ] {_SEGMENT}
+        # A capitalised word after a later slash more likely starts a sentence.
+        (?: [ ]/ (?: [ ]?[@?]?[ ] (?! (?:[A-Z][a-z]*+|[A-Z]++) \b (?! [ ]/ | {_JOINER} ) ) {_SEGMENT} )?+ )*+
+    )?+ )?+""",
+    regex.VERBOSE,
+)
+_SPACED_DOMAIN = regex.compile(rf" \. (?:{_DOMAINS}) /")
 _HANDLE = regex.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]++(?!\p{M})")
 _READABLE = regex.compile(
     rf"(?:{LINK}|{HANDLE})(*SKIP)(*FAIL)|[\p{{L}}\p{{N}}{_EMOJI}\p{{Regional_Indicator}}]"
@@ -38,12 +56,14 @@ _READABLE = regex.compile(
 
 def clean(text: str) -> str:
     """Normalises Unicode and white space, and replaces links and handles by `PLACEHOLDERS`."""
-    text = " ".join(text.split())
-    if not (text.isascii() and text.isprintable()):
+    # Each check spares most messages a far slower step.
+    text = text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
+    if not _is_normal(text):
         text = " ".join(_normalise(text).replace("\u2800", " ").split())  # The blank Braille cell.
-    # These checks spare most messages the far slower patterns.
-    if "/" in text or "www." in text.lower():
-        text = _LINK.sub(LINK, text)
+    if " :// " in text or "www . " in text or (" /" in text and _SPACED_DOMAIN.search(text)):
+        text = _SPACED_LINK.sub(LINK, text)
+    if _may_hold_link(text):
+        text = " ".join([_LINK.sub(LINK, word) if _may_hold_link(word) else word for word in text.split(" ")])
     return _HANDLE.sub(HANDLE, text) if "@" in text else text
 
 
@@ -52,9 +72,21 @@ def is_readable(cleaned: str) -> bool:
     return _READABLE.search(cleaned) is not None
 
 
+def _may_hold_link(text: str) -> bool:
+    return "/" in text or ("." in text and "www." in text.lower())
+
+
+def _is_normal(text: str) -> bool:
+    return text.isprintable() and (
+        text.isascii() or (not _MARK_OR_FILLER.search(text) and unicodedata.is_normalized("NFKC", text))
+    )
+
+
 def _normalise(text: str) -> str:
     while True:  # NFKC can strand a joiner, and removing one can let two characters compose.
         text = _EXCESS_MARKS.sub(r"\1", _INVISIBLE.sub("", text))
+        if unicodedata.is_normalized("NFKC", text):
+            return text
         normal = _NOT_EMOJI.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
         if normal == text:
             return text

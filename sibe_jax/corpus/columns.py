@@ -1,18 +1,17 @@
 """Which column holds what."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from sibe_jax.corpus.options import ReadOptions
-from sibe_jax.corpus.records import as_text, quoted
+from sibe_jax.corpus.records import Source, as_text, quoted
 from sibe_jax.errors import InputError
 
 # Best first. Beside our own names are those of Telethon, Pushshift, 4CAT and Telepathy.
 _USUAL_NAMES = {
     "text": ("text", "message_text", "message", "body", "selftext"),
     "title": ("title",),
-    "id": ("id", "message_id"),
+    "id": ("message_id", "id"),  # Beside the first, the second is the author's.
     "chat": ("chat", "peer_id", "to_id", "subreddit", "to"),
     "date": ("date_unixtime", "unix_timestamp", "created_utc", "date", "timestamp"),
     "label": ("label",),
@@ -28,7 +27,7 @@ def normal_name(name: Any) -> str:
 class Columns:
     """Finds the roles text, title, id, chat, date, label, belief and group among a file's column names."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    def __init__(self, path: Source, options: ReadOptions) -> None:
         self.path = path
         self.chosen = {
             "text": options.text_column,

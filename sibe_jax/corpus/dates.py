@@ -4,52 +4,94 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 from dateutil import parser
+from dateutil.relativedelta import relativedelta
+from jaxtyping import Int
 
-from sibe_jax.corpus.messages import Message
-from sibe_jax.corpus.records import as_text, quoted
+from sibe_jax.corpus.records import Source, as_text, quoted
 from sibe_jax.errors import InputError
+
+Times = Int[np.ndarray, " messages"]  # Microseconds from 1970.
+UNDATED = np.iinfo(np.int64).min
 
 _MAX_CHARACTERS = 80
 _NUMBER = re.compile(r"(?!\d{8}$)\d+(\.\d+)?([eE]\+?\d+)?")  # Eight digits are a date: 20240131.
 _YEAR_LAST = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?!\d),?(.*)", re.DOTALL)
 _UNIX_EPOCH, _SPREADSHEET_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1899, 12, 30, tzinfo=UTC)
+_MONTH = re.compile(r"(?P<year>\d{4})(?:[-/.](?P<month>\d\d?))?")
+_MICROSECOND = timedelta(microseconds=1)
 
 
-def parse_dates(path: Path, messages: Sequence[Message], order: str | None) -> list[datetime | None]:
-    texts = [as_text(message.date).strip() for message in messages]
-    order = order or _infer_order(path, messages, texts)
-    dates = []
-    for message, text in zip(messages, texts, strict=True):
+def parse_dates(path: Source, places: Sequence[str], values: Sequence[Any], order: str | None) -> Times:
+    times = []
+    for place, value in zip(places, values, strict=True):
+        text = as_text(value).strip()
         try:
-            dates.append(_parse(text, order) if text else None)
+            if len(text) == 10 and text.isdecimal() and text[0] != "0":  # Unix time, in most exports.
+                times.append(int(text) * 1_000_000)
+            else:
+                times.append(_time(_parse(text, order or "dmy")) if text else UNDATED)
         except (ValueError, OverflowError) as error:
             raise InputError(
-                f"{path}, {message.place}: can't read the date {quoted(text)}; "
+                f"{path}, {place}: can't read the date {quoted(text)}; "
                 "write it like 2024-01-31 18:05:00+01:00, or leave it blank."
             ) from error
-    return dates
+    return np.array(times, np.int64)
 
 
-def _infer_order(path: Path, messages: Sequence[Message], texts: Sequence[str]) -> str:
-    """One date such as 31/01/2024 settles a whole file. 31/01/24 doesn't: its year could come first."""
-    doubtful = None
-    for message, text in zip(messages, texts, strict=True):
-        if match := _YEAR_LAST.match(text):
+def infer_order(values: Sequence[Any]) -> tuple[str | None, int | None]:
+    """The order of day and month if a date settles it, or else the position of a date that needs it.
+
+    One date such as 31/01/2024 settles a whole file. 31/01/24 doesn't: its year could come first.
+    """
+    doubtful = []
+    for position, value in enumerate(values):
+        if isinstance(value, str) and not value.isdecimal() and (match := _YEAR_LAST.match(value.strip())):
             first, second, has_century = int(match[1]), int(match[2]), len(match[3]) == 4
             if has_century and max(first, second) > 12:
-                return "dmy" if first > 12 else "mdy"
+                return "dmy" if first > 12 else "mdy", None
             if first != second or not has_century:
-                doubtful = doubtful or message
-    if doubtful:
+                doubtful.append(position)
+    return None, min(doubtful, default=None)
+
+
+def ambiguous(place: str, value: Any) -> InputError:
+    return InputError(
+        f"{place}: the date {quoted(value)} can be read in more than one order; "
+        "set --date_order=dmy or --date_order=mdy."
+    )
+
+
+def span(flag: str, text: str, order: str | None) -> tuple[int, int]:
+    """The first and last time of a year, month or day; or one instant, twice."""
+    text = text.strip()
+    inferred, doubtful = infer_order([text])
+    if doubtful is not None and not order:
+        raise ambiguous(flag, text)
+    try:
+        if match := _MONTH.fullmatch(text):
+            start = datetime(int(match["year"]), int(match["month"] or 1), 1, tzinfo=UTC)
+            length = relativedelta(months=1 if match["month"] else 12)
+        else:
+            start = _parse(text, inferred or order or "dmy")
+            is_day = start.time() == datetime.min.time() and ":" not in text
+            length = relativedelta(days=1) if is_day else relativedelta(microseconds=1)
+        return _time(start), _time(start + length) - 1
+    except (ValueError, OverflowError):
         raise InputError(
-            f"{path}, {doubtful.place}: the date {quoted(doubtful.date)} can be read in more than one order; "
-            "set --date_order=dmy or --date_order=mdy."
-        )
-    return "dmy"
+            f"{flag} is {quoted(text)}; write it like 2021, 2021-03, 2021-03-31 or 2021-03-31T18:05+01:00."
+        ) from None
+
+
+def day_of(time: int) -> str:
+    return str(np.datetime64(int(time), "us").astype("datetime64[D]"))
+
+
+def _time(date: datetime) -> int:
+    return (date - _UNIX_EPOCH) // _MICROSECOND
 
 
 def _parse(text: str, order: str) -> datetime:

@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Int
 
 from sibe_jax.corpus.duplicates import distinct_texts
-from sibe_jax.corpus.files import list_files
 from sibe_jax.corpus.labels import parse_labels
 from sibe_jax.corpus.messages import read_messages
 from sibe_jax.corpus.options import DEFAULT_OPTIONS, ReadOptions
 from sibe_jax.corpus.records import as_text
+from sibe_jax.corpus.remote import shown
+from sibe_jax.corpus.sources import sources
 from sibe_jax.errors import InputError
 
 
@@ -24,10 +25,10 @@ class Labelled:
 
 
 def read_labelled(path: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> Labelled:
-    """Each distinct text once, with the label that most of its copies have."""
+    """Each distinct text once, with the label that most of its copies have. No filter applies."""
     dropped: Counter[str] = Counter()
     texts, cells = [], []
-    for file in list_files([path]):
+    for file in sources([path]):
         messages = list(read_messages(file, options, ["label"], dropped))
         coded = [message for message in messages if as_text(message.label).strip()]
         dropped["messages with no label"] += len(messages) - len(coded)
@@ -47,7 +48,7 @@ def read_labelled(path: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> L
     majority = (margins[kept] > 0).astype(np.int32)
     if not 0 < majority.sum() < len(kept):
         raise InputError(
-            f"{path}: {majority.sum()} of {len(kept)} distinct labelled texts are positive; "
+            f"{shown(path)}: {majority.sum()} of {len(kept)} distinct labelled texts are positive; "
             "training needs both classes, so label more or check --label_column."
         )
     return Labelled([distinct.texts[position] for position in kept], majority, dict(+dropped))

@@ -4,19 +4,19 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 
-from sibe_jax.corpus.records import as_text, quoted
+from sibe_jax.corpus.records import Source, as_text, quoted
 from sibe_jax.errors import InputError
 
 _SYNONYMS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 _NEGATIVES = {"0", "-1"}
 
 
-def parse_labels(cells: Sequence[tuple[Path, str, Any]], positive_label: str | None) -> list[int]:
+def parse_labels(cells: Sequence[tuple[Source, str, Any]], positive_label: str | None) -> list[int]:
     """0 or 1 for each (file, place, value). All files come together, since one may lack a class."""
-    classes = [_class_of(value) for _, _, value in cells]
+    classes = [_class_of(as_text(value)) for _, _, value in cells]
     if "" in classes:
         path, place, _ = cells[classes.index("")]
         raise InputError(f"{path}, {place}: the belief is blank; fill it in or remove the row.")
@@ -42,8 +42,9 @@ def parse_labels(cells: Sequence[tuple[Path, str, Any]], positive_label: str | N
     return [int(name == positive) for name in classes]
 
 
-def _class_of(value: Any) -> str:
-    name = unicodedata.normalize("NFKC", as_text(value)).strip().casefold().replace("−", "-")
+@lru_cache(maxsize=256)
+def _class_of(text: str) -> str:
+    name = unicodedata.normalize("NFKC", text).strip().casefold().replace("−", "-")
     with suppress(ValueError):
         return as_text(float(name.replace(",", "."))) or name  # 1.0, 1,0 and 1e0 are all 1.
     return _SYNONYMS.get(name, name)

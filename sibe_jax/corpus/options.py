@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sibe_jax.corpus.dates import UNDATED, span
 from sibe_jax.errors import InputError
 
 
@@ -15,10 +16,23 @@ class ReadOptions:
     include_private_chats: bool = False
     date_order: str | None = None  # "dmy" or "mdy", for dates such as 01/02/2024.
     sheet: str | None = None  # For a workbook with messages on several sheets.
+    since: str | None = None
+    until: str | None = None  # With the whole of its day, month or year.
+    chats: str | None = None  # Names, separated by commas.
 
     def __post_init__(self) -> None:
         if self.date_order not in (None, "dmy", "mdy"):
             raise InputError(f"--date_order is {self.date_order!r}; use dmy or mdy.")
+        first, last = self.period()
+        if first > last:
+            raise InputError(f"--since={self.since} is after --until={self.until}; swap them.")
+
+    def period(self) -> tuple[int, int]:
+        """The first and last time to keep."""
+        return (
+            span("--since", self.since, self.date_order)[0] if self.since else UNDATED,
+            span("--until", self.until, self.date_order)[1] if self.until else ~UNDATED,
+        )
 
 
 DEFAULT_OPTIONS = ReadOptions()

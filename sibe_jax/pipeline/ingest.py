@@ -10,19 +10,23 @@ import pyarrow as pa
 import pyarrow.parquet
 from jaxtyping import Float
 
-from sibe_jax.corpus import Corpus, ReadOptions, clean, distinct_texts, read_corpus
+from sibe_jax.corpus import Corpus, ReadOptions, read_corpus
+from sibe_jax.corpus.duplicates import index_texts
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.files import Index
+
+_BATCH_TEXTS = 50_000
 
 
 def index_corpus(table: pa.Table) -> tuple[list[str], Index]:
     """Distinct cleaned texts: the readable ones, then those such as a bare link, which only get a label."""
-    raw = table["text"].to_pylist()
-    distinct = distinct_texts(raw)
-    text_of, bare = distinct.index.astype(np.int64), np.flatnonzero(distinct.index < 0)
-    cleaned = [clean(raw[row]) for row in bare]
-    others = {text: place for place, text in enumerate(sorted(set(cleaned)), len(distinct.texts))}
-    text_of[bare] = [others[text] for text in cleaned]
+    texts, index = _index(table)
+    return [text.decode() for text in texts], index
+
+
+def _index(table: pa.Table) -> tuple[list[bytes], Index]:
+    batches = table.select(["text"]).to_batches(_BATCH_TEXTS)
+    texts, readable, text_of = index_texts(text for batch in batches for text in batch["text"].to_pylist())
     beliefs = groups = None
     if "belief" in table.column_names:
         beliefs = np.array(table["belief"].to_pylist(), np.int64)
@@ -30,7 +34,7 @@ def index_corpus(table: pa.Table) -> tuple[list[str], Index]:
         names = table["group"].to_pylist()
         numbers = {name: number for number, name in enumerate(sorted(set(names) - {None}))}
         groups = np.array([numbers.get(name, -1) for name in names], np.int64) if numbers else None
-    return [*distinct.texts, *others], Index(text_of, len(distinct.texts), beliefs, groups)
+    return texts, Index(text_of, readable, beliefs, groups)
 
 
 def column_beliefs(index: Index) -> Float[np.ndarray, " texts"]:
@@ -51,9 +55,12 @@ def describe(corpus: Corpus, index: Index) -> dict[str, Any]:
 
 def write_corpus(out: Path, paths: Sequence[str | Path], options: ReadOptions) -> dict[str, Any]:
     corpus = read_corpus(paths, options)
-    texts, index = index_corpus(corpus.table)
-    pyarrow.parquet.write_table(corpus.table, out / "corpus.parquet")
-    pyarrow.parquet.write_table(pa.table({"text": pa.array(texts, pa.large_string())}), out / files.TEXTS)
+    texts, index = _index(corpus.table)
+    pyarrow.parquet.write_table(corpus.table, out / "corpus.parquet", row_group_size=_BATCH_TEXTS)
+    schema = pa.schema({"text": pa.large_string()})
+    with pyarrow.parquet.ParquetWriter(out / files.TEXTS, schema) as writer:
+        for start in range(0, len(texts), _BATCH_TEXTS):
+            writer.write(pa.record_batch([texts[start : start + _BATCH_TEXTS]], schema=schema))
     arrays = {name: np.asarray(x) for name, x in dataclasses.asdict(index).items() if x is not None}
     files.save_arrays(out / files.INDEX, arrays)
     return describe(corpus, index)

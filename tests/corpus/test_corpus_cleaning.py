@@ -1,5 +1,4 @@
 import random
-import time
 
 import pytest
 
@@ -15,6 +14,13 @@ SCOTLAND = "🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
         ("cafe\u0301 𝐛𝐨𝐥𝐝 ｗｉｄｅ va\u200dcc\u00adine", "café bold wide vaccine"),
         ("See HTTPS://a.example/x?y=1, (www.b.org) or t.me/town.", "See http, (http) or http."),
         ("看https://a.example/x这个 https://a.example🔥", "看http这个 http🔥"),
+        ("SHARE https :// t . me / Some _ Channel Thanks", "SHARE http Thanks"),
+        (
+            "https :// a - b . example . org / 2021 / the - claim / Join us : t . me / Town",
+            "http Join us : http",
+        ),
+        ("https :// a . example / 1 / https :// b . example / v ? s = 20 . Then", "http http . Then"),
+        ("( www . Town . org ) or https :// a . example / p / index . html ?", "( http ) or http ?"),
         ("@Some_One, ask @b: 5 @ 3", "@user, ask @user: 5 @ 3"),
     ],
 )
@@ -33,6 +39,7 @@ def test_clean(raw, cleaned):
         "می\u200cروم",
         "क्\u200dष",
         "അവന്\u200d",
+        "yes / no . me too , he / she",
         "and/or awww. a@b.example",
     ],
 )
@@ -47,6 +54,7 @@ def test_clean_is_idempotent():
         "://",
         "www.",
         "t.me/",
+        *("https :// ", "t . me", " / ", " . ", "www . "),
         SCOTLAND,
     ]
     rng = random.Random(0)
@@ -56,12 +64,24 @@ def test_clean_is_idempotent():
 
 
 @pytest.mark.parametrize(
-    "unit", ["a.", "/.", "www. ", "http://.", "@", "\u0301\u0316", "م\u200c", "\u200d", "\u0f73"]
+    "unit",
+    [
+        "a.",
+        "/.",
+        "www. ",
+        "http://.",
+        "@",
+        "\u0301\u0316",
+        "م\u200c",
+        "\u200d",
+        "\u0f73",
+        "www . a - ",
+        "t . me / ",
+    ],
 )
-def test_clean_is_quick_on_repetitive_text(unit):
-    start = time.process_time()
-    clean("é/" + unit * 50_000)
-    assert time.process_time() - start < 2
+def test_clean_gets_through_repetitive_text(unit):
+    """Long enough that a quadratic pattern would never finish."""
+    assert clean("é/ " + unit * 100_000 + " end").endswith(("end", "http"))
 
 
 def test_distinct_texts_merge_copies_and_set_aside_the_unreadable():

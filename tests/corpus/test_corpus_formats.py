@@ -3,6 +3,7 @@ import gzip
 import lzma
 import subprocess
 import sys
+import zipfile
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -119,7 +120,7 @@ def test_pushshift_reddit_with_its_long_window(write):
     "content",
     [
         "id,chat,author,body,timestamp,unix_timestamp\n7,Town,A,Hi,2024-01-31 19:05:00,1706724300",
-        ";To;Message ID;Display_name;Message_text;Timestamp\n0;Town;7;A;Hi;2024-01-31 18:05:00+00:00",
+        ";To;Message ID;Display_name;ID;Message_text;Timestamp\n0;Town;7;A;99;Hi;2024-01-31 18:05:00+00:00",
     ],
     ids=["4CAT", "Telepathy"],
 )
@@ -184,7 +185,11 @@ def test_day_and_month_order_comes_from_the_file_or_the_user(write):
         ("a.json", "[" * 100_000, "levels deep"),
         ("a.parquet", "text\na", "not a Parquet file"),
         ("a.xlsx", "text\na", "not a workbook"),
-        ("messages.html", "<html>", "again as JSON"),
+        ("a.jsonl", '{"text": "a", "x": ' + "[" * 201 + "]" * 201 + "}", "line 1: nested over 200"),
+        ("messages.html", "<html>", "cut short"),
+        ("a.html", "<html><p>Hi</p></html>", "not a page of messages"),
+        ("a.html", "<html>" + "<div>" * 3000 + "</html>", "too deeply nested"),
+        ("a.zip", "text\na", "not a zip archive"),
         ("a.docx", "x", "unknown file extension"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
@@ -193,6 +198,53 @@ def test_bad_files_get_one_line_that_names_them(write, name, content, message):
     with pytest.raises(InputError, match=message) as error:
         read_corpus([write(name, content)])
     assert name in str(error.value) and "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("limit", "name", "content", "message"),
+    [
+        ("table.MAX_MESSAGES", "a.csv", "text" + "\na" * 101, "row 102: the input is over 100 messages"),
+        ("table.MAX_TEXT_BYTES", "a.csv", "text\n" + "a" * 101, "row 2.*100 bytes of text"),
+        ("files.MAX_LINE_CHARACTERS", "a.jsonl", "a" * 101, "line 1: over 100 characters"),
+        ("formats.json_stream.MAX_LINE_CHARACTERS", "a.json", '["' + "a" * 200_000, "bytes with no message"),
+    ],
+    ids=["messages", "text", "line", "value"],
+)
+def test_limits(write, monkeypatch, limit, name, content, message):
+    monkeypatch.setattr(f"sibe_jax.corpus.{limit}", 100)
+    with pytest.raises(InputError, match=message):
+        read_corpus([write(name, content)])
+
+
+def test_a_late_date_settles_the_order_of_all_before_it(write):
+    dates = [
+        row["date"] for row in rows_of(write("a.csv", "text,date" + "\na,01/02/2024" * 600 + "\nb,1/13/2024"))
+    ]
+    assert [(date.month, date.day) for date in dates] == [(1, 2)] * 600 + [(1, 13)]
+
+
+def test_zip_archives_are_read_in_place(tmp_path):
+    workbook = save_workbook(tmp_path / "b.xlsx", Data=[["text"], ["cell"]])
+    with zipfile.ZipFile(tmp_path / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("tables/a.csv.gz", gzip.compress(COMMAS.encode()))
+        archive.write(workbook, "tables/b.xlsx")
+        archive.writestr("__MACOSX/tables/._b.xlsx", "fork")
+    rows = rows_of(tmp_path / "all.zip")
+    assert rows == [*ROWS, {"id": "1", "chat": "b", "date": None, "text": "cell"}]
+    assert list_files([tmp_path / "all.zip"]) == [tmp_path / "all.zip"]
+    with zipfile.ZipFile(tmp_path / "outer.zip", "w") as archive:
+        archive.write(tmp_path / "all.zip", "all.zip")
+    with pytest.raises(InputError, match=r"outer\.zip/all\.zip: an archive inside"):
+        rows_of(tmp_path / "outer.zip")
+
+
+def test_a_damaged_member_of_an_archive_is_named(tmp_path):
+    path = tmp_path / "all.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("a.csv", "text\nhello")
+    path.write_bytes(path.read_bytes().replace(b"hello", b"jello"))
+    with pytest.raises(InputError, match=r"all\.zip/a\.csv: can't be read"):
+        rows_of(path)
 
 
 def test_missing_input(tmp_path):

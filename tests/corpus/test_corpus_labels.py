@@ -34,7 +34,7 @@ def test_class_names_need_the_positive_one_named(write):
         {"id": "2", "text": "b", "category": "CONSPIRACY", "annotations": []},
     ]
     path = write("pan.json", records)
-    options = ReadOptions(label_column="category", positive_label="conspiracy")
+    options = ReadOptions(label_column="category", positive_label="conspiracy", since="2021", chats="other")
     assert read_labelled(path, options).labels.tolist() == [0, 1]
     for positive_label in (None, "conspiracies"):
         with pytest.raises(InputError, match=r"'CRITICAL' and 'CONSPIRACY'.*--positive_label"):

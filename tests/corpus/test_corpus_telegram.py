@@ -83,7 +83,7 @@ def test_account_skips_private_chats_and_keeps_namesakes_apart(write):
     }
     assert corpus.dropped == {"messages in private chats (--include_private_chats reads them)": 1}
     everything = read_corpus([path], ReadOptions(include_private_chats=True))
-    assert everything.table["chat"].to_pylist() == ["News (1)", "saved_messages", "News (3)"]
+    assert everything.table["chat"].to_pylist() == ["News (1)", "Private chat 1", "News (3)"]
 
 
 def test_interrupted_export(write):
@@ -91,9 +91,26 @@ def test_interrupted_export(write):
         read_corpus([write("result.json", json.dumps(TOWN)[:-10])])
 
 
-def test_folder_of_an_html_export(write):
-    with pytest.raises(InputError, match="as JSON"):
-        read_corpus([write("export/messages.html", "<html>").parent])
+@pytest.mark.parametrize("sort_keys", [False, True])
+@pytest.mark.parametrize(
+    "kind", ["personal_chat", "saved_messages", "bot_chat", "replies", "verification_codes"]
+)
+def test_every_kind_of_private_chat_is_skipped(write, kind, sort_keys):
+    account = {"chats": {"list": [chat("Ann", kind, 2, {"text": "b"}, {"type": "service"})]}}
+    corpus = read_corpus([write("result.json", json.dumps(account, sort_keys=sort_keys))])
+    assert (len(corpus.table), list(corpus.dropped.values())) == (0, [2])
+
+
+def test_private_chats_have_neutral_names_in_any_order_of_files(write):
+    files = [
+        write("a.json", chat("Ann Lee", "personal_chat", 77, {"text": "a", "date": "2024-02-01"})),
+        write("b.jsonl", [{"message": "b", "date": "2024-01-01", "peer_id": {"user_id": 88}}]),
+        write("c.csv", "message,date,peer_id\nc,2024-03-01,PeerUser(user_id=99)"),
+    ]
+    names = ["Private chat 2", "Private chat 1", "Private chat 3"]
+    assert read_corpus(files).table["chat"].to_pylist() == names
+    assert read_corpus(files[::-1]).table["chat"].to_pylist() == names[::-1]
+    assert read_corpus(files, ReadOptions(chats="private chat 3")).table["text"].to_pylist() == ["c"]
 
 
 @pytest.mark.skipif(not EXPORTS.exists(), reason="needs the shared data")

@@ -1,18 +1,20 @@
 """One reader for each file format."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from sibe_jax.corpus.files import format_of
 from sibe_jax.corpus.formats.json_files import read_json, read_json_lines
 from sibe_jax.corpus.formats.parquet import read_parquet
 from sibe_jax.corpus.formats.spreadsheets import read_delimited, read_xlsx
+from sibe_jax.corpus.formats.telegram_html import read_page
 from sibe_jax.corpus.options import ReadOptions
-from sibe_jax.corpus.records import Dropped, Record
+from sibe_jax.corpus.records import Dropped, Record, Source
 
 _READERS = {
     ".csv": read_delimited,
     ".tsv": read_delimited,
+    ".html": read_page,
+    ".htm": read_page,
     ".json": read_json,
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
@@ -21,5 +23,5 @@ _READERS = {
 }
 
 
-def read_records(path: Path, options: ReadOptions) -> Iterator[Record | Dropped]:
+def read_records(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
     return _READERS[format_of(path)](path, options)

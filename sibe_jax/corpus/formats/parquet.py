@@ -1,7 +1,6 @@
 """Parquet, a batch at a time."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,11 +9,11 @@ import pyarrow.parquet as pq
 from sibe_jax.corpus.columns import Columns
 from sibe_jax.corpus.files import open_bytes
 from sibe_jax.corpus.options import ReadOptions
-from sibe_jax.corpus.records import Dropped, Record
+from sibe_jax.corpus.records import Dropped, Record, Source
 from sibe_jax.errors import InputError
 
 
-def read_parquet(path: Path, options: ReadOptions) -> Iterator[Record | Dropped]:
+def read_parquet(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
     with open_bytes(path) as stream:
         try:
             file = pq.ParquetFile(stream)

@@ -3,7 +3,6 @@
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
@@ -11,7 +10,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from sibe_jax.corpus.columns import Columns, normal_name
 from sibe_jax.corpus.files import MAX_LINE_CHARACTERS, open_bytes, read_lines
 from sibe_jax.corpus.options import ReadOptions
-from sibe_jax.corpus.records import Dropped, Record, as_text
+from sibe_jax.corpus.records import Dropped, Record, Source, as_text
 from sibe_jax.errors import InputError
 
 Row = Sequence[Any]
@@ -21,7 +20,7 @@ MAX_HEADER_ROW = 50
 _SEPARATORS = "\x1f,;\t|"
 
 
-def read_delimited(path: Path, options: ReadOptions) -> Iterator[Record | Dropped]:
+def read_delimited(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     columns, lines = Columns(path, options), read_lines(path)
     head = list(islice(lines, MAX_HEADER_ROW))
@@ -48,7 +47,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Record | Droppe
     return _records(parse(max(dialects, key=fit)), columns)
 
 
-def read_xlsx(path: Path, options: ReadOptions) -> Iterator[Record | Dropped]:
+def read_xlsx(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
     columns = Columns(path, options)
     with open_bytes(path) as stream:
         try:
