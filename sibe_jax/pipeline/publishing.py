@@ -1,20 +1,63 @@
 """The last step of every command: the shares, the profiles, the report and metrics.json."""
 
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from sibe_jax.pipeline.plan import Pipeline
+from sibe_jax.pipeline import files
+from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.pipeline.prevalence import prevalence
 from sibe_jax.pipeline.profiles import profiles
-from sibe_jax.runtime.workdir import write_json
+from sibe_jax.runtime.workdir import key_of, write_json
+from sibe_jax.runtime.writer import on_writer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from sibe_jax.report.contents import Contents
 
 
 def publish(pipeline: Pipeline) -> dict[str, Any]:
     """Brings every output up to date, and returns what metrics.json holds."""
+    workdir = pipeline.workdir
     metrics = {
         **pipeline.metrics(),
         "prevalence": prevalence(pipeline).facts,
         "profiles": profiles(pipeline).facts,
     }
-    pipeline.workdir.write("metrics", {})
-    write_json(pipeline.workdir / "metrics.json", metrics)
+
+    def build(out: Path) -> dict[str, Any]:
+        from sibe_jax.pipeline.reporting import write_report
+
+        return write_report(out, _contents(pipeline, metrics))
+
+    workdir.write("metrics", {})
+    on_writer(lambda: write_json(workdir / "metrics.json", metrics))
+    key = key_of(pipeline.cluster().digest, pipeline.train().digest, _reported(pipeline, metrics))
+    workdir.stage("report", key, files.OUTPUTS["report"], build)
     return metrics
+
+
+def figures(pipeline: Pipeline) -> dict[str, "Figure"]:
+    """The report's figures, by name."""
+    from sibe_jax.pipeline.reporting import draw
+
+    return draw(_contents(pipeline, publish(pipeline)))
+
+
+def _contents(pipeline: Pipeline, metrics: dict[str, Any]) -> "Contents":
+    from sibe_jax.pipeline.reporting import load_contents
+
+    return load_contents(pipeline.workdir.root, _reported(pipeline, metrics))
+
+
+def _reported(pipeline: Pipeline, metrics: dict[str, Any]) -> dict[str, Any]:
+    """With the settings that made the results: how the work was laid out is none of them."""
+    config = {name: value for name, value in metrics["config"].items() if name != "devices"}
+    if pipeline.classifier != FINETUNED:
+        length = config["classifier"]["max_length"]
+        config["classifier"] = (
+            {"model": pipeline.classifier, "max_length": length} if pipeline.classifier else {}
+        )
+        if config["embed"]["model"] == "classifier":
+            config["embed"] = {**config["embed"], "model": pipeline.encoder_name}
+    return {**metrics, "config": config}

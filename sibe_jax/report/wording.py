@@ -10,6 +10,11 @@ SHARE_TITLES = {
     "coded": "Conspiratorial, from the coded sample",
 }
 INTERVAL_TITLES = {"classifier": "range", "column": "95% interval", "coded": "95% interval"}
+# By the source of the labels: what 0 and 1 are called.
+SIDES = {
+    "classifier": ("Not flagged", "Flagged as conspiratorial"),
+    "column": ("Not marked", "Marked in the column"),
+}
 
 
 def percent(share: float | None) -> str:
