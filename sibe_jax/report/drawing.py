@@ -27,8 +27,7 @@ _STYLE = {
     "axes.edgecolor": MUTED,
     "axes.linewidth": 0.6,
     "axes.labelcolor": MUTED,
-    "axes.titlesize": 9.5,
-    "axes.titleweight": "bold",
+    "axes.titlesize": 10.5,  # Not bold: each face that a PDF embeds costs more than drawing it.
     "axes.titlelocation": "left",
     "axes.titley": 1.0,  # Spares measuring every label.
     "axes.titlepad": 8,

@@ -104,7 +104,7 @@ def _over_time(contents: Contents) -> Figure | None:
     filled = periods.readable > 0
     sizes.bar(places[filled], periods.readable[filled], color=_GREY)
     for place in places[periods.partial]:
-        sizes.text(place, periods.readable[place], "part", ha="center", va="bottom", size=7.5, style="italic")
+        sizes.text(place, periods.readable[place], "part", ha="center", va="bottom", size=7.5)
     sizes.set(title=f"Messages each {periods.unit}", ylim=(0, 1.15 * max(periods.readable.max(), 1)))
     sizes.yaxis.set(
         major_formatter=StrMethodFormatter("{x:,.0f}"), major_locator=MaxNLocator(3, integer=True)
@@ -126,7 +126,7 @@ def _map(contents: Contents, by_belief: bool = False) -> Figure:
     panel.scatter(*drawn.places.T, size, faces, linewidths=0, rasterized=True)
     box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0}
     for archetype, (x, y) in enumerate(drawn.anchors):
-        panel.text(x, y, str(archetype), ha="center", va="center", weight="bold", bbox=box)
+        panel.text(x, y, str(archetype), ha="center", va="center", bbox=box)
     if by_belief:
         keys = [Line2D([], [], color=colour, marker="o", linewidth=0) for colour in BELIEFS]
         panel.legend(keys, wording.SIDES[contents.source], loc=(0, 1), ncols=2, handletextpad=0.1)

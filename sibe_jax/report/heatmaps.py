@@ -41,7 +41,7 @@ def archetypes_over_time(contents: Contents) -> Figure | None:
     figure, panel = _share_cells(contents, periods.archetype_shares().T, f"the {periods.unit}'s", bottom=0.4)
     mark_periods(panel, periods)
     for place in np.flatnonzero(periods.partial):
-        panel.text(place, -0.5, "part", ha="center", va="bottom", size=7.5, style="italic")
+        panel.text(place, -0.5, "part", ha="center", va="bottom", size=7.5)
     return figure
 
 
@@ -59,7 +59,7 @@ def archetypes_by_chat(contents: Contents) -> Figure | None:
 def discourse(contents: Contents) -> Figure | None:
     if (profile := discourse_profile(contents)) is None:
         return None
-    title = "Difference from the corpus, in standard deviations"
+    title = "Means, shaded by standard deviations from the corpus"
     figure, panel, key = _cells(contents, profile.differences, _DIVERGING, (-1, 1), title, profile.names)
     key.set_xticks([-1, 0, 1], ["−1", "0", "+1"])
     _numbers(panel, profile.values[:-1], np.abs(profile.differences) > 0.65, lambda mean: f"{mean:z.2f}")
@@ -121,7 +121,7 @@ def _cells(
     panel.set_xticks(range(len(names)), names, parse_math=False, color=INK, **slant)
     panel.spines["bottom"].set_visible(False)
     height, box = figure.get_figheight(), panel.get_position()
-    figure.text(box.x0, 1 - 0.25 / height, title, weight="bold", size=9.5, va="center")
+    figure.text(box.x0, 1 - 0.25 / height, title, size=10.5, va="center")
     key = figure.add_axes((box.x1 - 0.2, 1 - 0.3 / height, 0.19, 0.1 / height))
     figure.colorbar(mesh, key, orientation="horizontal", extend="both" if limits[0] else "max")
     key.spines[:].set_visible(False)

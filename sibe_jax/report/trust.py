@@ -45,7 +45,7 @@ def _labels(metrics: Metrics) -> Iterator[Check]:
         finding = " ".join(f"{name}: {value:.2f}." for name, value in measures.items())
         yield Check("Coded sample", CAUTION if weak else GOOD, f"{finding} A kappa below 0.6 is weak.")
     elif metrics["prevalence"]["basis"] == "classifier":
-        yield Check("Shares", CAUTION, "No sample of this corpus has been coded, so they are uncorrected.")
+        yield Check("Shares", CAUTION, "Nobody has coded a sample, so they keep the classifier's errors.")
 
 
 def _archetypes(metrics: Metrics) -> Iterator[Check]:

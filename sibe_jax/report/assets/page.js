@@ -5,7 +5,6 @@ async function showMap() {
   const library = document.createElement("script");
   library.textContent = byId("library").textContent;
   document.head.append(library);
-  Bokeh.set_log_level("warn");
   await Bokeh.embed.embed_item(JSON.parse(byId("plot").textContent), "zoomable");
   const part = (name) => Bokeh.documents[0].get_model_by_name(name);
   const apply = () => {
