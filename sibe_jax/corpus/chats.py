@@ -38,7 +38,7 @@ def reconcile(parts: Sequence[Chat], rows: Rows) -> Int[np.ndarray, " parts"]:
         is_alike = parts[one].name == parts[other].name or (
             parts[one].id and parts[one].id == parts[other].id
         )
-        if is_alike and len({parts[number].id for number in both} - {""}) < 2:
+        if is_alike and len({parts[number].id for number in both.tolist()} - {""}) < 2:
             chat_of[both] = both[0]
     return chat_of
 

@@ -67,7 +67,7 @@ class Filters:
 
     def _wanted(self, known: dict[str, set[str]]) -> set[str]:
         """Names can hold commas, so the longest run of pieces that names a chat is taken."""
-        pieces, wanted = self.chats.split(","), set()
+        pieces, wanted = self.chats.split(","), set[str]()
         folded: dict[str, set[str]] = {}
         for alias, names in known.items():
             folded.setdefault(alias.casefold(), set()).update(names)

@@ -30,7 +30,7 @@ def sources(paths: Sequence[str | Path]) -> Iterator[Source]:
     """The files of messages. Archives are read in place, so that no unpacked copy is left anywhere."""
     for file in list_files(paths):
         for source in _members(file) if layout.is_archive(file) else [file]:
-            if (source.parent.name, source.name) != layout.CHAT_LIST:
+            if Path(str(source)).parts[-2:] != layout.CHAT_LIST:
                 yield source
 
 

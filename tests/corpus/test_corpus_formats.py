@@ -76,6 +76,15 @@ def test_xlsx_finds_the_sheet_and_the_header(tmp_path):
         rows_of(two)
 
 
+def test_a_stray_cell_in_a_far_corner_is_refused_before_loading(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "text")
+        sheet.write("BA1000000", "x")
+    with pytest.raises(InputError, match="reaches cell BA1000000"):
+        rows_of(tmp_path / "a.xlsx")
+
+
 def test_rows_without_ids_join_back_by_number(write):
     corpus = read_corpus([write("notes.csv", 'text\nOne, two; three\n\n"Four\nfive"\n')])
     assert corpus.table.select(["id", "chat", "text"]).to_pydict() == {

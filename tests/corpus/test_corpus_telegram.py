@@ -6,6 +6,7 @@ import pytest
 
 from sibe_jax.corpus import ReadOptions, read_corpus
 from sibe_jax.errors import InputError
+from tools.benchmarks.exports import write_export
 
 EXPORTS = Path(__file__).parents[3] / "shared/data/telegram_exports"
 
@@ -118,3 +119,12 @@ def test_real_exports():
     options = ReadOptions(include_private_chats=True)
     counts = [len(read_corpus([path], options).table) for path in sorted(EXPORTS.glob("*.json"))]
     assert counts == [1, 3, 1, 0, 1, 2]
+
+
+def test_the_benchmarks_export_reads_as_the_standard_parser_reads_it(tmp_path):
+    count = write_export(tmp_path / "result.json", ["one two", "три"], 200_000)
+    messages = json.loads((tmp_path / "result.json").read_text(encoding="utf-8"))["messages"]
+    texts = ["".join(piece["text"] for piece in message["text_entities"]) for message in messages]
+    corpus = read_corpus([tmp_path])
+    assert corpus.table["text"].to_pylist() == [text for text in texts if text]
+    assert len(corpus.table) + sum(corpus.dropped.values()) == count

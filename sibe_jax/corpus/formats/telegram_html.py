@@ -127,9 +127,10 @@ def _is_heading(service: Element) -> bool:
 
 
 def _check_next_page(path: Source, link: PurePosixPath) -> None:
-    if not 0 < page_number(path) < page_number(link) or (path.parent / link.name).exists():
+    folder: Any = path.parent
+    if not 0 < page_number(path) < page_number(link) or (folder / link.name).exists():
         return
-    if page_number(link) not in map(page_number, path.parent.iterdir()):
+    if page_number(link) not in map(page_number, folder.iterdir()):
         raise InputError(
             f"{path}: the chat goes on in {link.name}, which is missing; "
             "give the whole export, or rename this page to read it alone."
@@ -138,13 +139,14 @@ def _check_next_page(path: Source, link: PurePosixPath) -> None:
 
 def _is_private(page: Source) -> bool | None:
     """Only an account's export says so, in its list of chats."""
-    if page.parent.parent.name != "chats":
+    folder: Any = page.parent
+    if folder.parent.name != "chats":
         return None
-    listing = page.parent.parent.parent.joinpath(*CHAT_LIST)
+    listing = folder.parent.parent.joinpath(*CHAT_LIST)
     if not listing.exists():
         return None
     with open_bytes(listing) as stream:
-        kind = _chat_kinds(stream.read(MAX_LINE_CHARACTERS)).get(page.parent.name)
+        kind = _chat_kinds(stream.read(MAX_LINE_CHARACTERS)).get(folder.name)
     return None if kind in (None, "unknown") else kind not in ("group", "channel")
 
 
