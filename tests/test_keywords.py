@@ -97,3 +97,15 @@ def test_a_lone_cluster_gets_its_frequent_words_without_the_footer():
 )
 def test_degenerate_input(texts, labels, expected):
     assert top_keywords(tokenize(texts), np.array(labels, int)) == expected
+
+
+def test_contact_details_are_not_words():
+    text = "ferry jane.roe@postbox.org t . me / secretclub @ donna +65 9123 4567 pier"
+    assert words_of(text) == ["ferry", "pier"]
+
+
+def test_stop_words_go_only_where_their_language_is_spoken():
+    english = ["they die in the war", "the war is a gift to them"]
+    others = ["pero la vacuna también está aquí", "потому что вакцина очень плохая"]
+    assert set(tokenize(english + others).vocabulary) == {"die", "war", "gift", "vacuna", "вакцина", "плохая"}
+    assert tokenize(["die Impfung war nicht hier"]).vocabulary == ["impfung"]

@@ -63,8 +63,8 @@ def draw(contents: Contents) -> dict[str, Figure]:
     families, missing = drawing.fonts_for(figures.users_text(contents))
     if missing:
         log.warning(
-            "No installed font has %s, so the PDF figures show boxes for such characters. The page and the SVG"
-            " figures use the viewer's fonts.",
+            "No installed font has %s, so the PDF figures show boxes for such characters. The page and the"
+            " SVG figures use the viewer's fonts.",
             " ".join(sorted(missing)[:5]),
         )
     return figures.draw(contents, families)

@@ -142,9 +142,9 @@ def _map(sources: Sources, with_text: bool, seed: int) -> Map:
     places = lay_out(sources.persona[drawn], labels, seed)
     anchors = []
     for archetype in range(labels.max() + 1):
-        # On a point of its own, even where an archetype is drawn in two parts.
-        its = places[labels == archetype]
-        anchors.append(its[np.linalg.norm(its - np.median(its, axis=0), axis=1).argmin()])
+        # Where it is densest: the middle of an archetype that is drawn in two parts is in neither.
+        its = places[labels == archetype][:300]
+        anchors.append(its[np.quantile(np.linalg.norm(its[:, None] - its, axis=2), 0.3, axis=1).argmin()])
     texts = [_hover(sources.texts[text]) for text in drawn.tolist()] if with_text else []
     return Map(
         places, labels, (sources.probabilities[drawn] > 0.5).astype(np.int64), texts, np.array(anchors)

@@ -124,7 +124,7 @@ def _map(contents: Contents, by_belief: bool = False) -> Figure:
     size = (0.75 * point_size(len(drawn.places))) ** 2
     faces = colours[drawn.beliefs if by_belief else drawn.archetypes]
     panel.scatter(*drawn.places.T, size, faces, linewidths=0, rasterized=True)
-    box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0}
+    box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": MUTED, "linewidth": 0.5}
     for archetype, (x, y) in enumerate(drawn.anchors):
         panel.text(x, y, str(archetype), ha="center", va="center", bbox=box)
     if by_belief:

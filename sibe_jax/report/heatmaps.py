@@ -50,7 +50,7 @@ def archetypes_by_chat(contents: Contents) -> Figure | None:
     if len(chats.names) < 2:
         return None
     names = [
-        f"{drawing.fitted(name, 22)} ({count:,})"
+        f"{drawing.fitted(name, 30 if len(chats.names) <= 3 else 22)} ({count:,})"
         for name, count in zip(chats.names[:MOST_CHATS], chats.readable, strict=False)
     ]
     return _share_cells(contents, chats.archetype_shares(MOST_CHATS).T, "the chat's", names)[0]
@@ -91,7 +91,10 @@ def _share_cells(
     top = max(float(np.percentile(shares[shares > 0], 98)) if (shares > 0).any() else 1, 0.01)
     title = f"Share of {whose} messages"
     figure, panel, key = _cells(contents, shares, "Blues", (0, top), title, names, bottom)
-    key.xaxis.set(major_locator=MaxNLocator(3), major_formatter=PercentFormatter(1))
+    key.xaxis.set(
+        major_locator=MaxNLocator(3, steps=[1, 2, 5]),
+        major_formatter=PercentFormatter(1, 0 if top > 0.03 else 1),
+    )
     if shares.shape[1] <= 14:
         _numbers(panel, shares, shares > 0.6 * top, lambda share: f"{share:.0%}")
     return figure, panel

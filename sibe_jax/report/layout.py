@@ -1,7 +1,7 @@
 """Places persona vectors on a plane, near their nearest neighbours.
 
 This is UMAP's objective (McInnes, Healy and Melville 2018) with unweighted edges and whole-array steps.
-umap-learn's compilation alone, or scikit-learn's t-SNE, would take many times as long as the rest of a report.
+umap-learn's compilation alone, or scikit-learn's t-SNE, would take longer than the rest of a report.
 """
 
 import numpy as np

@@ -26,7 +26,9 @@ _FORMULA = re.compile(r"(?!-?\d+(\.\d+)?$)\s*[=+\-@\t\r]")
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "Δ": r"$\Delta$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "Δ": r"$\Delta$"}
+    # At the start of a row, the line break before would take these as its options.
+    | {"[": "{[}", "*": "{*}"}
 )
 
 
@@ -70,8 +72,12 @@ def markdown(rows: Sequence[Row]) -> str:
 
 def latex(rows: Sequence[Row]) -> str:
     """A booktabs tabular."""
-    header, *body = (" & ".join(text.translate(_LATEX) for text in line) + r" \\" for line in _grid(rows))
-    opening = rf"\begin{{tabular}}{{l{'r' * (len(columns_of(rows)) - 1)}}}"
+    grid = _grid(rows)
+    header, *body = (" & ".join(text.translate(_LATEX) for text in line) + r" \\" for line in grid)
+    words = [
+        all(any(map(str.isalpha, text)) for text in column if text) for column in zip(*grid[1:], strict=True)
+    ]
+    opening = rf"\begin{{tabular}}{{l{''.join('l' if each else 'r' for each in words[1:])}}}"
     return "\n".join([opening, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 

@@ -34,7 +34,7 @@ def _labels(metrics: Metrics) -> Iterator[Check]:
             f"On {texts:,} labelled texts that it was not trained on, it found {true_1:,} of the"
             f" {false_0 + true_1:,} conspiratorial ones and wrongly flagged {false_1:,} of the"
             f" {true_0 + false_1:,} others: F1 {scores['f1']:.2f}, MCC {scores['mcc']:.2f} (0 is chance, 1 is"
-            " perfect). These texts also chose the epoch, so the scores lean high."
+            " perfect)."
         )
         finding += " So few texts measure its errors only roughly." * (texts < 200)
         yield Check("Classifier", GOOD if scores["mcc"] >= 0.7 and texts >= 200 else CAUTION, finding)
@@ -119,8 +119,8 @@ def _coverage(metrics: Metrics) -> Iterator[Check]:
     yield Check("Long messages", verdict, finding or "Every message was read to its end.")
     unreadable, share = corpus["unreadable_messages"], corpus["unreadable_messages"] / corpus["messages"]
     finding = (
-        f"{counted(unreadable, 'message')} ({percent(share)}) had nothing to read, such as a bare link, and are"
-        " in no archetype or share."
+        f"{counted(unreadable, 'message')} ({percent(share)}) had nothing to read, such as a bare link."
+        " These are in no archetype or share."
         if unreadable
         else "Every message had something to read."
     )

@@ -13,7 +13,7 @@ from sibe_jax.report import drawing
 from sibe_jax.report.contents import Contents
 from sibe_jax.report.figures import point_size
 from sibe_jax.report.heatmaps import labels_of
-from sibe_jax.report.palette import BELIEFS, INK
+from sibe_jax.report.palette import BELIEFS, INK, MUTED
 from sibe_jax.report.wording import SIDES
 
 
@@ -49,8 +49,8 @@ def zoomable_map(contents: Contents) -> Any:
         layers.append(plot.add_glyph(points, dots, nonselection_glyph=faded, name=field, visible=not layers))
     x, y = drawn.anchors.T.tolist()
     numbers = models.Text(
-        anchor="center", text_color=INK, text_font_size="12px", text_font_style="bold", padding=2,
-        background_fill_color="white", background_fill_alpha=0.85, border_radius=3,
+        anchor="center", text_color=INK, text_font_size="13px", text_font_style="bold", padding=(1, 3),
+        background_fill_color="white", border_line_color=MUTED, border_radius=3,
     )  # fmt: skip
     plot.add_glyph(
         models.ColumnDataSource({"x": x, "y": y, "text": [str(n) for n in range(len(x))]}), numbers
