@@ -1,6 +1,7 @@
 """Training state, saved with orbax now and then so that a killed run goes on from it."""
 
 import shutil
+import sys
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ Tree = TypeVar("Tree")
 
 
 class Checkpoints:
-    """Every host makes the same calls, `restore` first. Arrays are stored whole, so any devices can resume."""
+    """All hosts call alike, `restore` first. Arrays are stored whole, so any devices can resume."""
 
     def __init__(self, folder: Path, every_seconds: float) -> None:
         self._folder, self._saves = folder.absolute(), Saves(folder, every_seconds)
@@ -36,7 +37,7 @@ class Checkpoints:
             return None
         step, (leaves, structure) = latest[0]["step"], jax.tree.flatten(template)
         if latest[0]["arrays"] != _described(leaves):
-            raise self._saves.unusable("was saved by another version, or with other `devices` settings")
+            raise self._saves.unusable("was saved by another version of sibe-jax")
         self._kept = self._folder / f"step-{step}"
         arrays = _checkpointer().restore(self._kept)
         # The writer deletes this checkpoint when it saves the next.
@@ -61,6 +62,7 @@ class Checkpoints:
                 _checkpointer().save(target, {str(i): x for i, x in enumerate(leaves) if x.size})
                 digests = {f"{target.name}/{name}": digest for name, digest in seal(target).items()}
             except Exception:
+                _ignore_late_writes()
                 self._clear_others()
                 raise
         self._saves.commit({"step": step, "arrays": _described(leaves)}, digests)
@@ -82,8 +84,14 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
+def _ignore_late_writes() -> None:
+    """When one write fails orbax closes its event loop, and each of the others then prints a traceback."""
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda late: None if str(late.exc_value) == "Event loop is closed" else report(late)
+
+
 def _described(leaves: list[Any]) -> list[str]:
-    return [f"{np.result_type(leaf)}{np.shape(leaf)}" for leaf in leaves]
+    return [f"{x.dtype}{x.shape}" for x in (x if hasattr(x, "dtype") else np.asarray(x) for x in leaves)]
 
 
 def _like(template: Any, array: Any) -> Any:

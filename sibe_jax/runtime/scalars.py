@@ -15,7 +15,7 @@ _HEADER, _FOOTER = 12, 4
 
 
 class Scalars:
-    """One training's curves. The first step written replaces that step and all later ones of an earlier run."""
+    """One training's curves. The first write drops an earlier run's values from that step on."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
