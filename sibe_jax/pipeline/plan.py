@@ -12,7 +12,7 @@ import numpy as np
 
 from sibe_jax.archetypes.edits import Edits
 from sibe_jax.classifier.labels import belief_probabilities, positive_column
-from sibe_jax.corpus import ReadOptions, list_files, read_labelled
+from sibe_jax.corpus import ReadOptions, list_files, read_labelled, shown
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.features import languages
@@ -113,7 +113,7 @@ class Pipeline(Models):
     def prepare_finetune(self, path: str | Path, options: ReadOptions) -> Callable[[], Result]:
         """Checks the labelled file and the model now, and returns the long work."""
         labelled, config = read_labelled(path, options), self.config
-        checks.check_labelled(path, labelled.labels)
+        checks.check_labelled(shown(path), labelled.labels)
         self.workdir.check_free("finetune", files.OUTPUTS["finetune"])
         model = self.identity(config.classifier.model)
         if Path(config.classifier.model).resolve() == (self.workdir / "classifier").resolve():
