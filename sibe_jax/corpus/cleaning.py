@@ -33,7 +33,7 @@ _LINK = regex.compile(
 )
 # Some corpora come split into tokens: "https :// t . me / some _ channel".
 _TOKEN = r"(?> (?!https?\b) [A-Za-z0-9]++ )"
-_LABEL = rf"(?> {_TOKEN} (?: [ ]-[ ] {_TOKEN} ){{0,9}} )"
+_LABEL = rf"(?> {_TOKEN} (?: [ ]--?[ ] {_TOKEN} ){{0,9}} )"
 _JOINER = r"[ ] (?: [-_=&%+~]++ | [?\#] (?= [ ]\w++[ ]= ) | \. (?= [ ][a-z0-9] ) ) [ ]"
 _SEGMENT = rf"(?> {_TOKEN} (?: {_JOINER} {_TOKEN} )*+ )"
 _SPACED_LINK = regex.compile(
