@@ -77,6 +77,15 @@ def test_a_run_that_was_taken_for_dead_writes_no_more(machine, tmp_path, monkeyp
     assert (tmp_path / "bucket/t.csv").read_text() == "b"
 
 
+def test_a_machine_takes_back_its_own_lock_without_waiting(machine, tmp_path, monkeypatch):
+    with machine("a"):
+        left_by_a_kill = (lock := tmp_path / "bucket/stages/leases/0").read_bytes()
+    lock.write_bytes(left_by_a_kill)
+    monkeypatch.setattr(lease, "time", None)
+    with machine("a"):
+        assert [path.name for path in lock.parent.iterdir()] == ["1"]
+
+
 def test_a_missing_gcsfs_names_the_extra(monkeypatch):
     def missing(*_, **__):
         raise ImportError

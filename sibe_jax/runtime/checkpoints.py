@@ -1,7 +1,10 @@
 """Training state, saved with orbax now and then so that a killed run goes on from it."""
 
+import contextlib
+import logging
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,7 +46,8 @@ class Checkpoints:
         # The writer deletes this checkpoint when it saves the next.
         hosts.barrier("a checkpoint's reading")
         log.info("Resuming from the checkpoint after step %d", step)
-        return step, structure.unflatten(_like(x, arrays.pop(str(i), x)) for i, x in enumerate(leaves))
+        placed = [_like(leaf, arrays.pop(str(index), leaf)) for index, leaf in enumerate(leaves)]
+        return step, jax.tree.unflatten(structure, placed)
 
     def save(self, step: int, tree: Any) -> None:
         """Does nothing unless a checkpoint is due. A state with NaN or infinity never replaces a good one."""
@@ -56,13 +60,12 @@ class Checkpoints:
             log.warning("The state after step %d is not finite, so it isn't saved", step)
             return
         self._clear_others()
-        with needing_room(self._folder):
+        with needing_room(self._folder), _without_tracebacks():
             try:
                 # orbax refuses empty arrays.
                 _checkpointer().save(target, {str(i): x for i, x in enumerate(leaves) if x.size})
                 digests = {f"{target.name}/{name}": digest for name, digest in seal(target).items()}
             except Exception:
-                _ignore_late_writes()
                 self._clear_others()
                 raise
         self._saves.commit({"step": step, "arrays": _described(leaves)}, digests)
@@ -84,10 +87,21 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _ignore_late_writes() -> None:
-    """When one write fails orbax closes its event loop, and each of the others then prints a traceback."""
-    report = sys.unraisablehook
+@contextlib.contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """orbax raises a write's failure, but also logs it, and so does each write that was still under way."""
+    report, loggers = sys.unraisablehook, [logging.getLogger(name) for name in ("absl", "asyncio")]
+    levels = [logger.level for logger in loggers]
     sys.unraisablehook = lambda late: None if str(late.exc_value) == "Event loop is closed" else report(late)
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+        # After a failure the hook stays, since those writes end in their own time.
+        sys.unraisablehook = report
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
 
 
 def _described(leaves: list[Any]) -> list[str]:

@@ -31,7 +31,9 @@ class Checker:
         return known[name][1]
 
     def note(self, digests: dict[str, str]) -> None:
-        fresh = {name: [mirror.stamp(self._root / name), digest] for name, digest in digests.items()}
+        fresh: dict[str, list[Any]] = {
+            name: [mirror.stamp(self._root / name), digest] for name, digest in digests.items()
+        }
         self._load().update(fresh)
         if any(stamp[0] >= _LARGE for stamp, _ in fresh.values()):
             # Only a shortcut, which a full or read-only disk does without.

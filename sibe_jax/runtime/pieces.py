@@ -18,8 +18,9 @@ class Pieces:
 
     def __init__(self, folder: Path, every_seconds: float, rows: int, size: int) -> None:
         self._folder, self._saves, self._rows = folder, Saves(folder, every_seconds), rows
-        fresh = {"size": size, "done": 0, "count": 0}, {}
-        self._progress, self._digests = self._saves.latest() or fresh
+        latest = self._saves.latest()
+        self._progress = latest[0] if latest else {"size": size, "done": 0, "count": 0}
+        self._digests = latest[1] if latest else {}
 
     @property
     def done(self) -> int:
