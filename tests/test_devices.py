@@ -58,10 +58,10 @@ def test_eight_devices_train_as_one_does(one_device, eight_devices, layout):
 
 
 def test_two_hosts_of_two_devices_agree_with_one_device(model, one_device, tmp_path):
-    for found in in_processes(model, tmp_path, "frugal", 2, 2):
+    for found in in_processes(model, tmp_path, "sharded", 2, 2):
         assert_same_encoding(found, one_device)
-        assert_same_training(found, "frugal", one_device)
-        assert_array_equal(found["frugal shares"], 1 / 4)
+        assert_same_training(found, "sharded", one_device)
+        assert_array_equal(found["sharded shares"], 1 / 4)
 
 
 def test_rematerialising_and_accumulating_change_nothing(model, one_device):
