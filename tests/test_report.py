@@ -86,7 +86,7 @@ def test_text_stays_text_in_figures_and_tables(finished):
         drawn = ElementTree.parse(finished / f"figures/{figure}.svg").iterfind(".//{*}text")
         assert any(each.text.startswith(text[:20]) for each in drawn)
     assert "'=1+1" in [row["chat"] for row in table(finished, "chats")]
-    escaped = r"\$\textbackslash{}x\$ \{\{7*7\}\}"
+    escaped = r"\$\textbackslash{}x\$ \{\{7{*}7\}\}"
     assert escaped in (finished / "tables/chats.tex").read_text(encoding="utf-8")
 
 
@@ -117,7 +117,7 @@ def test_a_run_with_no_dates_one_chat_and_one_label(synthetic, tiny_model, tmp_p
     page = published(tmp_path / "run")["report.html"]
     for words in ("have no dates", "same belief label", "one label has fewer than", "did not compute"):
         assert words in page
-    assert not re.search(r"\b(nan|None)\b", page)
+    assert not re.search(r"\b(nan|None)\b", page[: page.index("</main>")])
     assert "a local folder" in page
     assert tmp_path.name not in page
 

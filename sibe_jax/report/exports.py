@@ -51,7 +51,7 @@ def write_table(stem: Path, rows: Rows) -> None:
 
 def settings(contents: Contents) -> dict[str, str]:
     """Without local paths, which can hold a user's name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in contents.metrics["config"].items():
         flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
     for name, value in flat.items():

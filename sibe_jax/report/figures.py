@@ -1,6 +1,7 @@
 """A report's figures. Each is drawn once, for the page, the SVG and PDF files, and notebooks."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,6 +19,8 @@ from sibe_jax.report.palette import ARCHETYPES, BELIEFS, INK, MUTED
 
 # A share of fewer messages than this is drawn hollow.
 FEW_MESSAGES = 30
+# Past this many archetypes, boxes round their numbers would hide the map.
+MOST_BOXED_NUMBERS = 40
 _GREY = "#aab3bf"
 
 
@@ -70,8 +73,8 @@ def _shares(contents: Contents) -> Figure:
     sizes, shares = (np.array([row[name] for row in rows]) for name in ("messages", "share"))
     figure, panel = _sized_rows(labels_of(contents), sizes, contents.colours, title)
     if contents.overall["low"] is not None:
-        ends = [[row[end] for row in rows] for end in ("low", "high")]
-        panel.hlines(range(len(rows)), *ends, color=BELIEFS[1], alpha=0.35, linewidth=3)
+        lows, highs = ([row[end] for row in rows] for end in ("low", "high"))
+        panel.hlines(range(len(rows)), lows, highs, color=BELIEFS[1], alpha=0.35, linewidth=3)
     panel.axvline(contents.overall["share"], color=MUTED, linewidth=0.8, linestyle=(0, (3, 2)))
     _dots(panel, shares, np.arange(len(rows)), np.zeros(len(rows), bool))
     for place, row in enumerate(rows):
@@ -123,10 +126,12 @@ def _map(contents: Contents, by_belief: bool = False) -> Figure:
     colours = to_rgba_array(list(BELIEFS) if by_belief else contents.colours, 0.8)
     size = (0.75 * point_size(len(drawn.places))) ** 2
     faces = colours[drawn.beliefs if by_belief else drawn.archetypes]
-    panel.scatter(*drawn.places.T, size, faces, linewidths=0, rasterized=True)
+    panel.scatter(drawn.places[:, 0], drawn.places[:, 1], s=size, c=faces, linewidths=0, rasterized=True)
     box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": MUTED, "linewidth": 0.5}
+    few = len(drawn.anchors) <= MOST_BOXED_NUMBERS
+    look: dict[str, Any] = {"va": "center", "bbox": box} if few else {"va": "bottom", "size": 6}
     for archetype, (x, y) in enumerate(drawn.anchors):
-        panel.text(x, y, str(archetype), ha="center", va="center", bbox=box)
+        panel.text(x, y, str(archetype), ha="center", **look)
     if by_belief:
         keys = [Line2D([], [], color=colour, marker="o", linewidth=0) for colour in BELIEFS]
         panel.legend(keys, wording.SIDES[contents.source], loc=(0, 1), ncols=2, handletextpad=0.1)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -40,7 +41,7 @@ def archetypes_over_time(contents: Contents) -> Figure | None:
         return None
     figure, panel = _share_cells(contents, periods.archetype_shares().T, f"the {periods.unit}'s", bottom=0.4)
     mark_periods(panel, periods)
-    for place in np.flatnonzero(periods.partial):
+    for place in np.flatnonzero(periods.partial).tolist():
         panel.text(place, -0.5, "part", ha="center", va="bottom", size=7.5)
     return figure
 
@@ -120,7 +121,7 @@ def _cells(
     mesh = panel.pcolormesh(*edges, values, cmap=colormaps[colours], vmin=limits[0], vmax=limits[1], **look)
     for column in np.flatnonzero(np.isnan(values[0])) if values.shape[1] <= 240 else ():
         panel.axvspan(column - 0.5, column + 0.5, fill=False, hatch="///", color="0.85", linewidth=0)
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     panel.set_xticks(range(len(names)), names, parse_math=False, color=INK, **slant)
     panel.spines["bottom"].set_visible(False)
     height, box = figure.get_figheight(), panel.get_position()

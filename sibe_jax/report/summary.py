@@ -16,6 +16,7 @@ _WIDTH = 110
 def run_summary(metrics: dict[str, Any], root: Path) -> str:
     """`metrics` is what `publish` returns."""
     prevalence, scores = metrics["prevalence"], metrics["scores"]
+    described: list[dict[str, Any]] = [*metrics["archetypes"], {}]  # The last row is the whole corpus.
     rows = [
         {
             "archetype": share["archetype"],
@@ -24,7 +25,7 @@ def run_summary(metrics: dict[str, Any], root: Path) -> str:
             "conspiratorial": wording.with_span(share["share"], share["low"], share["high"]),
             "more keywords": _more_keywords(row) if row else "",
         }
-        for row, share in zip([*metrics["archetypes"], {}], prevalence["rows"], strict=True)
+        for row, share in zip(described, prevalence["rows"], strict=True)
     ]
     shown = functools.partial(wording.score, scores)
     lines = [

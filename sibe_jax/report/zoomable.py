@@ -11,7 +11,7 @@ from bokeh.transform import linear_cmap
 
 from sibe_jax.report import drawing
 from sibe_jax.report.contents import Contents
-from sibe_jax.report.figures import point_size
+from sibe_jax.report.figures import MOST_BOXED_NUMBERS, point_size
 from sibe_jax.report.heatmaps import labels_of
 from sibe_jax.report.palette import BELIEFS, INK, MUTED
 from sibe_jax.report.wording import SIDES
@@ -39,7 +39,7 @@ def zoomable_map(contents: Contents) -> Any:
     plot = models.Plot(
         name="map", sizing_mode="stretch_both", toolbar_location="above", outline_line_color=None
     )
-    layers = []
+    layers: list[Any] = []
     for field, colours in (("archetype", contents.colours), ("belief", list(BELIEFS))):
         fill = linear_cmap(field, colours, -0.5, len(colours) - 0.5)
         dots = models.Scatter(
@@ -49,9 +49,18 @@ def zoomable_map(contents: Contents) -> Any:
         layers.append(plot.add_glyph(points, dots, nonselection_glyph=faded, name=field, visible=not layers))
     x, y = drawn.anchors.T.tolist()
     numbers = models.Text(
-        anchor="center", text_color=INK, text_font_size="13px", text_font_style="bold", padding=(1, 3),
-        background_fill_color="white", border_line_color=MUTED, border_radius=3,
-    )  # fmt: skip
+        anchor="center",
+        text_color=INK,
+        text_font_size="13px",
+        text_font_style="bold",
+        background_fill_color="white",
+        border_line_color=MUTED,
+    )
+    numbers.update(padding=(1, 3), border_radius=3)
+    if len(x) > MOST_BOXED_NUMBERS:
+        numbers.update(
+            anchor="bottom", text_font_size="9px", background_fill_color=None, border_line_color=None
+        )
     plot.add_glyph(
         models.ColumnDataSource({"x": x, "y": y, "text": [str(n) for n in range(len(x))]}), numbers
     )
