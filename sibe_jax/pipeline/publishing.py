@@ -1,5 +1,8 @@
 """The last step of every command: the shares, the profiles, the report and metrics.json."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +17,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from sibe_jax.report.contents import Contents
+
+_WITH_REPORT = contextvars.ContextVar("with_report", default=True)
+
+
+@contextlib.contextmanager
+def without_report() -> Iterator[None]:
+    """For a notebook, which draws the report only when asked."""
+    token = _WITH_REPORT.set(False)
+    try:
+        yield
+    finally:
+        _WITH_REPORT.reset(token)
 
 
 def publish(pipeline: Pipeline) -> dict[str, Any]:
@@ -32,8 +47,9 @@ def publish(pipeline: Pipeline) -> dict[str, Any]:
 
     workdir.write("metrics", {})
     on_writer(lambda: write_json(workdir / "metrics.json", metrics))
-    key = key_of(pipeline.cluster().digest, pipeline.train().digest, _reported(pipeline, metrics))
-    workdir.stage("report", key, files.OUTPUTS["report"], build)
+    if _WITH_REPORT.get():
+        key = key_of(pipeline.cluster().digest, pipeline.train().digest, _reported(pipeline, metrics))
+        workdir.stage("report", key, files.OUTPUTS["report"], build)
     return metrics
 
 
@@ -42,6 +58,13 @@ def figures(pipeline: Pipeline) -> dict[str, "Figure"]:
     from sibe_jax.pipeline.reporting import draw
 
     return draw(_contents(pipeline, publish(pipeline)))
+
+
+def tables(pipeline: Pipeline) -> dict[str, list[dict[str, Any]]]:
+    """The report's tables, by name."""
+    from sibe_jax.report import exports
+
+    return exports.tables(_contents(pipeline, publish(pipeline)))
 
 
 def _contents(pipeline: Pipeline, metrics: dict[str, Any]) -> "Contents":
