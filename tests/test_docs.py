@@ -33,7 +33,9 @@ def test_the_table_of_settings_is_complete_and_true(recipe):
     table = (DOCS / "configuration.md").read_text(encoding="utf-8").split("## Settings")[1]
     rows = re.findall(r"^\| `([\w.]+)` \|(.*?)\|(.*?)\|", table, re.MULTILINE)
     documented = {name: (recipe == "default" and new.strip()) or old.strip() for name, old, new in rows}
-    assert documented == {name: str(value) for name, value in load_config(recipe).flat().items()}
+    config = load_config(recipe)
+    assert documented.keys() == config.flat().keys()
+    assert config.override(documented).flat() == config.flat()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

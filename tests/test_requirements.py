@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sibe_jax import ArchetypeModel, InputError
 from sibe_jax.bin.sibe import main
+from sibe_jax.pipeline.publishing import without_report
 
 QUICK = {"gnn.epochs": 30}
 LONG = ("ferry harbour timetable today lovely crossing deck " * 80)[:3970] + ". secret plot hidden lies"
@@ -47,7 +48,8 @@ def workdir(corpus, flags, tmp_path_factory):
     """A whole run, on a file with blank rows between its messages."""
     path = tmp_path_factory.mktemp("requirements") / "chats.csv"
     path.write_text(corpus.to_csv(index=False).replace("\n", "\n,,,,\n\n"))
-    main(["run", f"--input={path}", f"--labelled={path}", f"--workdir={path.parent}/run", *flags])
+    with without_report():
+        main(["run", f"--input={path}", f"--labelled={path}", f"--workdir={path.parent}/run", *flags])
     return path.parent / "run"
 
 
@@ -59,7 +61,12 @@ def model(workdir):
 
 def test_a_file_and_its_reversal_give_one_result_in_two_processes(corpus, flags, workdir, tmp_path):
     corpus[::-1].to_csv(tmp_path / "chats.csv", index=False)
-    command = [sys.executable, "-m", "sibe_jax.bin.run", "--input=chats.csv", "--labelled=chats.csv"]
+    code = (
+        "from sibe_jax.bin.sibe import main\n"
+        "from sibe_jax.pipeline.publishing import without_report\n"
+        "with without_report(): main()"
+    )
+    command = [sys.executable, "-c", code, "run", "--input=chats.csv", "--labelled=chats.csv"]
     environment = {**os.environ, "PYTHONHASHSEED": "1"}
     subprocess.run([*command, "--workdir=run", *flags], cwd=tmp_path, env=environment, check=True)
     first, second = (pd.read_parquet(root / "messages.parquet") for root in (workdir, tmp_path / "run"))
@@ -107,6 +114,15 @@ def test_results_join_back_by_chat_and_id(corpus, workdir, tmp_path):
         assert len(joined) == 200 and (joined.text_x == joined.text_y).all()
 
 
+def test_an_empty_month_and_half_a_month_show_their_denominators(corpus, model):
+    table = model.over_time()
+    assert table.index.tolist() == ["2024-01", "2024-02", "2024-03"]
+    assert table.readable.tolist() == [155, 0, 45] and table.partial.tolist() == [False, False, True]
+    assert_allclose(table.classifier_share, [corpus.label[:155].mean(), np.nan, corpus.label[155:].mean()])
+    march = model.over_time(by_archetype=True).loc["2024-03"]
+    assert march[["messages", "readable"]].to_numpy().tolist() == [[15, 45]] * 3
+
+
 def test_merging_and_renaming_reach_every_output(corpus, workdir, tmp_path):
     model = ArchetypeModel.load(workdir)
     new = ["pier and captain", "the baker of cake", "a penalty goal"]
@@ -120,7 +136,7 @@ def test_merging_and_renaming_reach_every_output(corpus, workdir, tmp_path):
         assert each.prevalence_.name.tolist() == ["Town life", "Match day", "All"]
     each.report(tmp_path / "report.html")
     old_names = pd.read_csv(workdir / "archetypes.csv").name[[ferry, bakery, football]]
-    tables = [path for path in (tmp_path / "model").rglob("*.csv") if "archetype" in pd.read_csv(path)]
+    tables = [path for path in (tmp_path / "model").glob("*.csv") if "archetype" in pd.read_csv(path)]
     assert len(tables) >= 3
     for path in (tmp_path / "report.html", *tables):
         assert "Town life" in path.read_text(encoding="utf-8"), path

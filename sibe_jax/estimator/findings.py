@@ -24,10 +24,18 @@ if TYPE_CHECKING:
 
 
 class Findings:
-    def over_time(self) -> pd.DataFrame:
-        """Each period's messages and conspiratorial share, with empty and partial periods marked."""
-        raise NotImplementedError
+    """Drawing the report takes longer than most of these, so only `report` does it."""
 
+    @publishing.without_report()
+    def over_time(self, by_archetype: bool = False) -> pd.DataFrame:
+        """Each period's conspiratorial share, or each archetype's share of it, with the denominator."""
+        with self._pipeline() as pipeline:
+            rows = publishing.tables(pipeline).get("archetypes_over_time" if by_archetype else "over_time")
+        if rows is None:
+            raise InputError("There are no periods: the messages need a date column that spans two days.")
+        return pd.DataFrame(rows).set_index("period")
+
+    @publishing.without_report()
     def figures(self) -> dict[str, "Figure"]:
         """The report's figures, by name."""
         with self._pipeline() as pipeline:
@@ -42,27 +50,32 @@ class Findings:
             pipeline.config = pipeline.config.override({} if text is None else {"report.text": text})
             publishing.publish(pipeline)
             shutil.copyfile(root / "report.html", partial)
+        # Puts the model's own settings back in metrics.json.
         self._refresh()
 
     def sample(self, path: str | Path, per_archetype: int = coding.PER_ARCHETYPE) -> None:
         """Writes a .csv or .xlsx sheet for people to code. Save the model afterwards: it holds the draw."""
         coding.sample(self._root, Path(path).expanduser(), as_integer(per_archetype))
 
+    @publishing.without_report()
     def read_coded(self, *paths: str | Path, sheet: str | None = None, replace: bool = False) -> Self:
         """Reads the coders' copies of a `sample`, and corrects `prevalence_` by them."""
         coding.coded(self._root, [Path(path).expanduser() for path in paths], sheet, replace)
         return self._refresh()
 
+    @publishing.without_report()
     def rename(self, names: Mapping[int, str]) -> Self:
         """A blank name gives an archetype its keywords back."""
         editing.rename(self._root, {as_integer(number): name for number, name in names.items()})
         return self._refresh()
 
+    @publishing.without_report()
     def merge(self, archetypes: Sequence[int], name: str | None = None) -> Self:
         """Archetypes are then numbered afresh, from the largest."""
         editing.merge(self._root, list(map(as_integer, archetypes)), name)
         return self._refresh()
 
+    @publishing.without_report()
     def separate(self, archetypes: Sequence[int]) -> Self:
         """Undoes the merges that made these archetypes."""
         editing.separate(self._root, list(map(as_integer, archetypes)))
@@ -82,6 +95,7 @@ class Findings:
         self._assigner: Assigner | None = None
         return self._refresh()
 
+    @publishing.without_report()
     def _refresh(self) -> Self:
         with storage.finished(self._folder.path) as pipeline:
             self.metrics_, self.config_ = publishing.publish(pipeline), pipeline.config

@@ -20,6 +20,7 @@ from sibe_jax.estimator.findings import Findings
 from sibe_jax.pipeline import commands, files
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.plan import FINETUNED
+from sibe_jax.pipeline.publishing import without_report
 from sibe_jax.runtime.workdir import Workdir
 from sibe_jax.settings import Config
 
@@ -62,6 +63,7 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         self.classifier, self.positive_label = classifier, positive_label
         self.text_column, self.date_order, self.random_state = text_column, date_order, random_state
 
+    @without_report()
     def fit(self, X: Any, y: Any = None, *, labelled: pd.DataFrame | str | Path | None = None) -> Self:
         """Belief comes from `y`, from `classifier`, or from a classifier that is fine-tuned on `labelled`."""
         if sum(source is not None for source in (y, labelled, self.classifier)) != 1:
@@ -110,6 +112,7 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         }
         return frames.with_every_row(pd.DataFrame(columns), rows, index)
 
+    @without_report()
     def cut(self, n_archetypes: int | None = None) -> Self:
         """Finds this many archetypes without training again. With no number, as many as `fit` did."""
         with self._pipeline():

@@ -24,7 +24,7 @@ MODEL_FORMAT = 1
 _INDEX = "stages/rows.parquet"
 _COPIES = "stages/copies"
 # Under stages/, these are neither results nor a user's files.
-_TRANSIENT = ("lock", "scratch", "partial", "checked.json", "model.json")
+_TRANSIENT = ("lock", "scratch", "partial", "checked.json", "model.json", "report.json")
 
 
 class PrivateFolder:
@@ -107,9 +107,9 @@ def load(source: Workdir, root: Path) -> tuple[dict[str, Any] | None, pd.Index |
 
 
 def _copy_results(source: Path, target: Path) -> None:
-    """Leaves out a user's own files, and the permissions, since the source may be read-only."""
+    """Leaves out a user's own files, the report (it may be stale) and permissions (maybe read-only)."""
     outputs = {"stages", "metrics.json", *(name for names in files.OUTPUTS.values() for name in names)}
-    for name in _lasting_files(source, outputs):
+    for name in _lasting_files(source, outputs - set(files.OUTPUTS["report"])):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)
 
