@@ -143,7 +143,7 @@ def test_merging_and_renaming_reach_every_output(corpus, workdir, tmp_path):
     assert not any(set(old_names) & set(pd.read_csv(path).get("name", ())) for path in tables)
 
 
-def test_an_emoji_only_archetype_has_reasons_and_no_nan(corpus, tmp_path):
+def test_an_emoji_only_archetype_is_counted_apart_and_gives_no_nan(corpus, tmp_path):
     faces = [chr(0x1F600 + row % 10) + chr(0x1F610 + row // 10) for row in range(50)]
     model = ArchetypeModel(settings=QUICK, n_archetypes=4).fit([*corpus.text[:150], *faces], corpus.label)
     assert (model.labels_ == model.labels_[-1]).tolist() == [False] * 150 + [True] * 50
@@ -151,7 +151,8 @@ def test_an_emoji_only_archetype_has_reasons_and_no_nan(corpus, tmp_path):
     scores = json.loads((tmp_path / "model" / "metrics.json").read_text(), parse_constant=refuse_nan)[
         "scores"
     ]
-    assert all(scores["undefined"][name] for name, value in scores.items() if value is None)
+    assert {name for name, value in scores.items() if value is None} == scores["undefined"].keys()
+    assert scores["archetypes_without_coherence"] == 1
     assert model.archetypes_.name.all()
     assert np.isfinite(model.profiles_).all(axis=None) and np.isfinite(model.discourse_).all(axis=None)
 
