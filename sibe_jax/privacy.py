@@ -58,6 +58,15 @@ _CONTACTS = [
         _pattern(rf"\. (?: [ ]?{_ENDING}[ ]?/ | t\.me\b )"),
         _pattern(rf"(?<!{_WORD}) {_WORD}{{1,64}}+ (?: [ ]?\.[ ]?{_ENDING}(?=[ ]?/) | \.t\.me\b ) {_PATH}"),
     ),
+    # With no spaces, any ending will do.
+    (
+        LINK,
+        _pattern(r"\.[a-z]{2,20}/"),
+        _pattern(
+            rf"""(?<![a-z0-9.-]) [a-z0-9-]{{1,64}}+ (?:\.[a-z][a-z0-9-]{{1,63}}+){{1,4}}+
+            /[@~+\#]?{_WORD}++ {_PATH}"""
+        ),
+    ),
     (LINK, re.compile(cleaning.LINK), re.compile(rf"{cleaning.LINK}(?![a-zA-Z])")),
     (
         HANDLE,
@@ -81,6 +90,7 @@ _HARMLESS = re.compile(
         | [1-9]\d{{0,2}} (?:[ .]\d00[ .]000 | 0{{5,}}) | \d\.\d+ )""",
     re.VERBOSE,
 )
+_CHAT_ID = re.compile(r"(?:^|(?<=\())-?\d{4,}(\d{3})(?=\)?$)")
 
 
 def mask(cleaned: str) -> str:
@@ -92,6 +102,11 @@ def mask(cleaned: str) -> str:
     if _SEVEN_DIGITS.search(cleaned):
         cleaned = _NUMBER.sub(lambda found: found[0] if _HARMLESS.fullmatch(found[0]) else PHONE, cleaned)
     return cleaned
+
+
+def mask_chat(name: str) -> str:
+    """A chat that goes by its id keeps the last digits, which tell it apart but are no phone number."""
+    return mask_name(_CHAT_ID.sub(r"id *\1", name))
 
 
 def mask_name(name: str) -> str:

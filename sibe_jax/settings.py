@@ -134,7 +134,7 @@ class DeviceSettings(_Settings, frozen=True):
 
 class Config(_Settings, frozen=True):
     seed: int = Field(default=0, ge=0, lt=2**32)
-    # Of the transformers' matmuls. Stage 2 is float32 unless `gnn.tile_precision` says otherwise.
+    # Of the transformers' matmuls. Of stage 2, only `gnn.tile_precision` and the approximate search round.
     precision: Precision = "auto"
     # A text past `max_length` is cut there, or read whole in windows.
     long_texts: Literal["cut", "whole"] = "cut"

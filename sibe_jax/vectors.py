@@ -4,12 +4,14 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from sibe_jax.runtime.threads import slices
+
 _ROWS_AT_ONCE = 16384
 
 
 def in_parts(count: int) -> list[slice]:
     """Slices of rows, few enough at once that temporaries stay small."""
-    return [slice(first, first + _ROWS_AT_ONCE) for first in range(0, count, _ROWS_AT_ONCE)]
+    return slices(count, _ROWS_AT_ONCE)
 
 
 def unit_rows(x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows width"]:

@@ -16,12 +16,14 @@ def corpus(kind):
     x, labels = random.normal(size=(9000, 48)), (random.random(9000) < 0.3).astype(int)
     if kind == "subjects":
         x += 0.7 * random.normal(size=(40, 48))[random.integers(40, size=9000)]
+    if kind == "near-copies":
+        x = x[random.integers(90, size=9000)] + 0.02 * random.normal(size=x.shape)
     if kind == "copies and a rare label":
         x[:3000], labels = x[random.integers(10, size=3000)], (np.arange(9000) % 200 == 0).astype(int)
     return normalize(x).astype(np.float32), labels
 
 
-@pytest.mark.parametrize("kind", ["subjects", "no structure", "copies and a rare label"])
+@pytest.mark.parametrize("kind", ["subjects", "no structure", "near-copies", "copies and a rare label"])
 def test_the_recall_is_as_high_as_asked_and_as_reported(kind):
     x, labels = corpus(kind)
     found, facts = approximate_neighbours(x, labels, GraphSettings(kind="neighbours", neighbours=10))

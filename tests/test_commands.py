@@ -215,11 +215,25 @@ def test_new_messages_join_their_theme_alone_or_together(workdir, make_synthetic
     assert messages(workdir) == before
 
 
-@pytest.mark.parametrize(("way", "complaint"), [("paper", "place new ones"), ("column", "--belief_column")])
-def test_assign_says_what_it_cannot_do(finished, tmp_path, way, complaint):
+def test_without_a_classifier_a_new_message_gets_an_archetype_and_no_belief(finished, tmp_path):
+    path = write(tmp_path / "new.csv", [(1, "ferry deck pier boat", "")])
+    sibe("assign", workdir=finished / "column", input=path, output=tmp_path / "out.csv")
+    (row,), first = read(tmp_path / "out.csv"), messages(finished / "column")[0]
+    assert (row["belief"], row["belief_prob"], int(row["archetype"])) == ("", "", first["archetype"])
+
+
+def test_repeating_a_run_keeps_text_out_of_its_report(workdir, tiny, corpus, labelled):
+    (workdir / "tables/examples.csv").write_text("edited")
+    sibe("report", "--no_text", workdir=workdir)
+    sibe("run", *tiny, config="small", input=corpus, labelled=labelled, workdir=workdir)
+    assert not list(workdir.glob("tables/examples*"))
+    assert [path.read_text() for path in workdir.glob("examples.edited-*")] == ["edited"]
+
+
+def test_assign_says_what_it_cannot_do(finished, tmp_path):
     path = write(tmp_path / "new.csv", [(1, "something new", 0)])
-    with pytest.raises(SystemExit, match=complaint):
-        sibe("assign", workdir=finished / way, input=path, output=tmp_path / "out.csv")
+    with pytest.raises(SystemExit, match="place new ones"):
+        sibe("assign", workdir=finished / "paper", input=path, output=tmp_path / "out.csv")
     assert not (tmp_path / "out.csv").exists()
 
 

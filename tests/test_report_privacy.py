@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sibe_jax.privacy import mask_name
+from sibe_jax.privacy import mask_chat, mask_name
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,7 @@ from sibe_jax.privacy import mask_name
         ("Follow @ donna . Next", "Follow [handle] . Next"),
         ("t.me/name, name.t.me and https://t.me/+Ab1", "[link], [link] and [link]"),
         ("see https :// t . me / some _ name or t . me / other now", "see [link] or [link] now"),
+        ("linktr.ee/maria_lopez, or discord.gg/abc", "[link], or [link]"),
         ("+65 9123 4567, (555) 123-4567, 06.12.34.56.78", "[phone], [phone], [phone]"),
         ("( 833 ) 637 - 1777 or 612 345 678", "[phone] or [phone]"),
         ("电话13812345678谢谢 ٠٥٠١٢٣٤٥٦٧", "电话[phone]谢谢 [phone]"),
@@ -47,3 +48,8 @@ def test_no_digit_of_a_phone_number_is_left_however_it_is_grouped():
             groups
         )
         assert mask_name(f"call {number} today") == "call [phone] today"
+
+
+def test_a_chats_id_is_shortened_and_a_phone_number_as_its_name_is_masked():
+    names = ["1234567890", "News (-1001234567)", "+65 9123 4567"]
+    assert list(map(mask_chat, names)) == ["id *890", "News (id *567)", "[phone]"]

@@ -165,7 +165,7 @@ from sibe_jax.runtime.workdir import Workdir
 for workdir in Workdir.at(sys.argv[1]), Workdir.at(sys.argv[1]):
     for name, size in ("large", 2**28), ("small", 1):
         workdir.stage(name, "key", (), lambda _: {"sum": int(numpy.ones(size, bool).all())})
-print(json.dumps(workdir.costs()))
+print(json.dumps({name: workdir.read(name) for name in ("large", "small")}))
 """
     costs = json.loads(outputs_of([["-c", script, tmp_path]])[0])
     assert 0 < costs["small"]["peak_bytes"] < 2**28 < costs["large"]["peak_bytes"] < 2**29

@@ -12,14 +12,14 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from sibe_jax.archetypes import stop_words
+from sibe_jax.corpus.cleaning import UNSPACED_LETTER
 from sibe_jax.privacy import MASKS, mask
 
-_UNSPACED_LETTER = r"[\p{L}&&[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
 _CHARACTER = regex.compile(r"\P{M}\p{M}*")
 _WORD = regex.compile(
     rf"""{"|".join(map(regex.escape, MASKS))} | (?:[a-z]{{0,6}}n['’]t)\b
-       | (?P<unspaced> (?:{_UNSPACED_LETTER}\p{{M}}*)+ )
-       | (?P<spaced> (?:[[\p{{L}}\p{{N}}]--{_UNSPACED_LETTER}][\p{{M}}\u200c\u200d]*)+ )""",
+       | (?P<unspaced> (?:{UNSPACED_LETTER}\p{{M}}*)+ )
+       | (?P<spaced> (?:[[\p{{L}}\p{{N}}]--{UNSPACED_LETTER}][\p{{M}}\u200c\u200d]*)+ )""",
     regex.VERBOSE | regex.V1,
 )
 # Pairs of characters that are grammar: Chinese particles, and Japanese endings.
@@ -145,4 +145,4 @@ def _is_content(word: str) -> bool:
 
 def _weight(word: str) -> float:
     """Zipf's law of abbreviation: in any language, function words are the shortest. Bigrams are exempt."""
-    return 1.0 if len(word) >= 4 or regex.match(_UNSPACED_LETTER, word, regex.V1) else (len(word) - 1) / 3
+    return 1.0 if len(word) >= 4 or regex.match(UNSPACED_LETTER, word, regex.V1) else (len(word) - 1) / 3

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from sibe_jax.corpus.cleaning import word_count
+
 _KEYWORDS_IN_NAME = 3
 
 
@@ -22,7 +24,7 @@ def archetype_table(
     names: Sequence[str | None] | None = None,
 ) -> list[dict[str, Any]]:
     """One row an archetype. `message_texts` is each readable message's index into `texts`."""
-    lengths = np.array([(len(text), len(text.split())) for text in texts or ()])
+    lengths = np.array([(len(text), word_count(text)) for text in texts or ()])
     rows, of_message = [], labels[message_texts]
     for archetype, its_keywords in enumerate(keywords):
         members, chosen = np.flatnonzero(labels == archetype), of_message == archetype

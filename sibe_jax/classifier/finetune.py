@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.classifier.labels import LABELS
+from sibe_jax.classifier.labels import LABELS, confusion_scores
 from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.encoders.hub import Checkpoint
@@ -49,17 +49,7 @@ def shuffled_batches(count: int, batch_size: int, seed: int, epoch: int) -> list
 
 
 def scores(labels: Int[np.ndarray, " texts"], logits: Float[np.ndarray, "texts 2"]) -> dict[str, Any]:
-    """For the conspiratorial class. A score whose denominator is zero is 0, as in scikit-learn."""
-    true_0, false_1, false_0, true_1 = np.bincount(2 * labels + logits.argmax(1), minlength=4).tolist()
-    margins = (true_1 + false_1) * (true_1 + false_0) * (true_0 + false_1) * (true_0 + false_0)
-    return {
-        "accuracy": (true_0 + true_1) / len(labels),
-        "precision": true_1 / max(true_1 + false_1, 1),
-        "recall": true_1 / max(true_1 + false_0, 1),
-        "f1": 2 * true_1 / max(2 * true_1 + false_1 + false_0, 1),
-        "mcc": (true_1 * true_0 - false_1 * false_0) / max(margins, 1) ** 0.5,
-        "confusion": [[true_0, false_1], [false_0, true_1]],
-    }
+    return confusion_scores(np.bincount(2 * labels + logits.argmax(1), minlength=4).reshape(2, 2).tolist())
 
 
 def finetune(
@@ -87,7 +77,7 @@ def finetune(
     losses, logits = np.zeros((len(epochs), per_epoch)), np.zeros((len(epochs), len(validation), 2))
     done = 0
     if checkpoints and checkpoints.found():
-        restored = checkpoints.restore((trainer.state(), losses, logits))
+        restored = checkpoints.restore((trainer.blank_state(), losses, logits))
         assert restored is not None
         done, (state, losses, logits) = restored
         trainer.restore(state)

@@ -72,6 +72,14 @@ class Trainer:
         }
         return {**state, "steps": self._moments[0].count}
 
+    def blank_state(self) -> dict[str, Any]:
+        """`state` as shapes alone. It drops the moments, to make room for those that will be restored."""
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), self.state()
+        )
+        self._moments = []
+        return shapes
+
     def restore(self, state: dict[str, Any]) -> None:
         structure, count = jax.tree.structure(self._stages), np.asarray(state["steps"])
         self.encoder.stages, self._stages, self._moments = [], [], []

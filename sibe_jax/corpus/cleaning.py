@@ -6,6 +6,9 @@ import regex
 
 LINK, HANDLE = PLACEHOLDERS = ("http", "@user")
 
+# Of the scripts that are written without spaces.
+UNSPACED_LETTER = r"[\p{L}&&[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
+_UNSPACED = regex.compile(UNSPACED_LETTER, regex.V1)
 _EMOJI = r"\p{Extended_Pictographic}"
 _JOINING_LETTER = r"[\u0600-\u0dff\u1000-\u109f\u1780-\u18af]"  # Arabic to Sinhala, Myanmar, Khmer, Mongolian
 _INVISIBLE = regex.compile(
@@ -65,6 +68,13 @@ def clean(text: str) -> str:
     if _may_hold_link(text):
         text = " ".join([_LINK.sub(LINK, word) if _may_hold_link(word) else word for word in text.split(" ")])
     return _HANDLE.sub(HANDLE, text) if "@" in text else text
+
+
+def word_count(cleaned: str) -> int:
+    """In a script without spaces, each letter counts."""
+    spaced, letters = (cleaned, 0) if cleaned.isascii() else _UNSPACED.subn(" ", cleaned)
+    words = spaced.split()
+    return letters + sum(any(map(str.isalnum, word)) for word in words) if letters else len(words)
 
 
 def is_readable(cleaned: str) -> bool:

@@ -103,7 +103,9 @@ def _in_a_bucket(address: str) -> tuple[Any, dict[str, dict[str, Any]]]:
     try:
         system = fsspec.filesystem("gs", skip_instance_cache=True, requests_timeout=_timeout())
     except ImportError:
-        raise InputError(f"{shown(address)}: gs:// needs gcsfs; install sibe-jax[gcs].") from None
+        raise InputError(
+            f"{shown(address)}: gs:// needs gcsfs; in a checkout, pip install '.[gcs]'."
+        ) from None
     info = system.info(address)
     path = info["name"].rstrip("/")
     if info["type"] != "directory":

@@ -13,13 +13,12 @@ import numpy as np
 import regex
 from jaxtyping import Float, Int
 
-from sibe_jax.corpus.cleaning import PLACEHOLDERS
+from sibe_jax.corpus.cleaning import PLACEHOLDERS, UNSPACED_LETTER
 
 # A token, a stem that ends in *, or (beside a term) any word of these categories.
 Pattern = str | frozenset[int]
 
-_UNSPACED = r"[\p{L}&&[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
-_RUN = rf"(?:[[\p{{L}}\p{{N}}]--{_UNSPACED}][\p{{M}}\u200c\u200d]*)+"
+_RUN = rf"(?:[[\p{{L}}\p{{N}}]--{UNSPACED_LETTER}][\p{{M}}\u200c\u200d]*)+"
 # Punctuation is a token too: it ends a phrase, and can be part of a term such as 9/11 or :).
 _TOKEN = regex.compile(rf"@user|{_RUN}(?:'{_RUN})*|\P{{M}}\p{{M}}*", regex.V1)
 _BATCH = 20_000

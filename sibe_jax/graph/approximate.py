@@ -1,7 +1,7 @@
 """Approximate nearest neighbours, with the share of the true ones that they hold measured on the spot.
 
 A query scores its few most promising tiles, and then every tile whose signposts come within a gap of its
-farthest neighbour so far. An exact search for one sample sets that gap, and another measures the recall.
+farthest neighbour so far. An exact search for one sample sets that gap, and one for another checks it.
 """
 
 import math
@@ -20,6 +20,7 @@ from sibe_jax.runtime.overlap import overlapped
 from sibe_jax.runtime.precision import contract, resolve_precision
 from sibe_jax.runtime.progress import progress_bar
 from sibe_jax.runtime.spread import map_items
+from sibe_jax.runtime.threads import slices
 from sibe_jax.settings import GraphSettings
 
 _SAMPLE, _QUERIES, _FIRST_TILES = 2048, 16384, 8
@@ -35,46 +36,59 @@ def approximate_neighbours(
     x: Float[np.ndarray, "nodes width"], labels: Int[np.ndarray, " nodes"], settings: GraphSettings
 ) -> tuple[list[Neighbours], dict[str, Any]]:
     """Each node's neighbours with label 0 and with label 1, and the lower of those two recalls."""
-    found, recalls, count = [], [], settings.neighbours + 1
-    tuning, testing = np.array_split(
-        np.random.default_rng(settings.seed).permutation(len(x))[: 2 * _SAMPLE], 2
-    )
+    found, recalls, count, nodes = [], [], settings.neighbours + 1, np.arange(len(x))
+    samples = np.array_split(np.random.default_rng(settings.seed).permutation(len(x))[: 2 * _SAMPLE], 2)
     for label in (0, 1):
-        members = np.flatnonzero(labels == label)
-        if len(members) <= max(len(x) // 32, 8 * count):
-            found.append(nearest(x, x, count, members).without(np.arange(len(x))))
+        members, plan = np.flatnonzero(labels == label), None
+        if len(members) > max(len(x) // 32, 8 * count):
+            truths = [nearest(x[rows], x, count, members).without(rows) for rows in samples]
+            plan = _plan(x, members, samples, truths, settings)
+        if plan is None:
+            found.append(nearest(x, x, count, members).without(nodes))
             continue
-        cells = lay_out(x, members, resolve_precision("auto"), settings.seed)
-        truths = [nearest(x[rows], x, count, members).without(rows) for rows in (tuning, testing)]
-        gaps = _gaps_needed(cells, x[tuning], truths[0], count)
-        # Aims a little high, and higher again if the other sample falls short. In the end it scores all.
-        for missed in (0.8, 0.6, 0.4, 0.2, None):
-            gap = (
-                np.inf
-                if missed is None
-                else np.quantile(gaps, 1 - missed * (1 - settings.recall), method="higher")
-            )
-            recall = _recall(x, testing, _search(cells, x[testing], count, gap).without(testing), truths[1])
-            if recall >= settings.recall + 0.1 * (1 - settings.recall):
-                break
         parts = []
         with progress_bar(f"Finding neighbours with label {label}", len(x), "text") as bar:
-            for first in range(0, len(x), _QUERIES):
-                parts.append(_search(cells, x[first : first + _QUERIES], count, gap))
+            for rows in slices(len(x), _QUERIES):
+                parts.append(_search(*plan, x[rows], count).without(nodes[rows]))
                 bar.update(len(parts[-1].indices))
-        found.append(Neighbours(*map(np.concatenate, zip(*parts, strict=True))).without(np.arange(len(x))))
-        recalls.append(_recall(x, testing, Neighbours(*(each[testing] for each in found[-1])), truths[1]))
+        found.append(Neighbours(*map(np.concatenate, zip(*parts, strict=True))))
+        recalls.append(
+            _recall(x, samples[1], Neighbours(*(each[samples[1]] for each in found[-1])), truths[1])
+        )
     return found, {
         "method": "approximate",
         "recall": min(recalls, default=1.0),
-        "recall_sample": len(testing),
+        "recall_sample": len(samples[1]),
     }
+
+
+def _plan(
+    x: Float[np.ndarray, "nodes width"],
+    members: Int[np.ndarray, " members"],
+    samples: list[Int[np.ndarray, " sample"]],
+    truths: list[Neighbours],
+    settings: GraphSettings,
+) -> tuple[Cells, float] | None:
+    """The cheapest cells and gap that reach the recall on both samples, with a little to spare, if any do.
+
+    bfloat16 can't rank a large group of near-copies, so float32 is tried after it.
+    """
+    (tuning, testing), count, allowed = samples, settings.neighbours + 1, 1 - settings.recall
+    for dtype in dict.fromkeys(map(resolve_precision, ("auto", "float32"))):
+        cells = lay_out(x, members, dtype, settings.seed)
+        gaps = _gaps_needed(cells, x[tuning], truths[0], count)
+        for share in (0.8, 0.6, 0.4, 0.2):
+            gap = float(np.quantile(gaps, 1 - share * allowed, method="higher"))
+            found = _search(cells, gap, x[testing], count).without(testing)
+            if _recall(x, testing, found, truths[1]) >= 1 - 0.9 * allowed:
+                return cells, gap
+    return None
 
 
 def _recall(x: np.ndarray, rows: Int[np.ndarray, " sample"], found: Neighbours, truth: Neighbours) -> float:
     """A neighbour that ties with the farthest true one is as true."""
     cosines = np.einsum("qd,qkd->qk", x[rows], x[found.indices])
-    return float(((cosines >= truth.cosines[:, -1:] - 1e-6) & np.isfinite(found.cosines)).mean())
+    return float(((cosines >= truth.cosines[:, -1:] - 1e-5) & np.isfinite(found.cosines)).mean())
 
 
 def _gaps_needed(
@@ -87,7 +101,7 @@ def _gaps_needed(
     return np.nan_to_num(np.take_along_axis(gaps, tile_of[truth.indices], 1), nan=-2)
 
 
-def _search(cells: Cells, queries: Float[np.ndarray, "queries width"], count: int, gap: float) -> Neighbours:
+def _search(cells: Cells, gap: float, queries: Float[np.ndarray, "queries width"], count: int) -> Neighbours:
     placed, hits, gaps = _begin(cells, queries, count)
     hits = _scan(cells, placed, hits, gaps <= gap)
     scores = _scores(hits)

@@ -80,6 +80,8 @@ def _complete(
     def retrains(config: Config) -> bool:
         return config.classifier != own.classifier
 
+    if any(run.config.long_texts != own.long_texts for run in runs):
+        raise InputError("A sweep can't change long_texts: use a workdir for each value.")
     if labelled is None and any(retrains(run.config) for run in runs):
         raise InputError("Changing classifier settings means fine-tuning again: give --labelled.")
     for alike in groups(runs, lambda run: (run.config.classifier, run.config.embed, run.config.graph.kind)):

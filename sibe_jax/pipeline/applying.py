@@ -41,8 +41,6 @@ def assign(
     recipe: Recipe | None = None,
 ) -> str:
     with opened(workdir, recipe or Recipe()) as pipeline:
-        if pipeline.classifier is None and options.belief_column is None:
-            raise InputError(f"{workdir} was fitted on a belief column: give --belief_column here too.")
         if pipeline.owns(Path(output)):
             raise InputError(f"--output {output} is one of the workdir's results: choose another name.")
         pipeline.workdir.frozen = True
@@ -68,7 +66,10 @@ def _write(
     output: Path, table: pa.Table, probabilities: Float[np.ndarray, " messages"], added: dict[str, Any]
 ) -> str:
     columns = {name: table[name].to_pylist() for name in ("id", "text")}
-    columns |= {"belief_prob": probabilities, "belief": files.labels_of(probabilities), **added}
+    unknown = np.isnan(probabilities)
+    for name, values in {"belief_prob": probabilities, "belief": files.labels_of(probabilities)}.items():
+        columns[name] = (None if blank else x for x, blank in zip(values, unknown, strict=True))
+    columns |= added
     columns["chat"] = table["chat"].to_pylist()
     write_csv(
         output,

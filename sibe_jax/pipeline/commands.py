@@ -36,10 +36,17 @@ class Recipe:
 
     def beside(self, config: Config, stored: Mapping[str, Any], keep_classifier: bool) -> Config:
         """In a workdir, a recipe's name chooses stage 2: the other settings stay."""
-        kept = ("seed", "precision", "long_texts", "report.", "devices.", *["classifier."] * keep_classifier)
+        kept = ("seed", "precision", *["classifier."] * keep_classifier)
+        config = self.keeping(config, stored, ("long_texts", "devices."))
         return config.override(
             {name: x for name, x in stored.items() if name.startswith(kept)} | dict(self.changes)
         )
+
+    def keeping(self, config: Config, stored: Mapping[str, Any], names: tuple[str, ...]) -> Config:
+        """With the earlier choices among `names`, wherever this recipe makes none."""
+        usual, own = Config().flat(), config.flat()
+        unset = [name for name in stored if name.startswith(names) and own[name] == usual[name]]
+        return config.override({name: stored[name] for name in unset} | dict(self.changes))
 
 
 @contextlib.contextmanager
@@ -62,6 +69,9 @@ def opened(
         if stored is None and not starts:
             raise missing
         config = recipe.load(stored=stored and stored["config"])
+        if stored is not None:
+            # Repeating a command must not put message text back into a report that was made without it.
+            config = recipe.keeping(config, stored["config"], ("report.",))
         if stored is not None and not trains:
             trained = stored["classifier"] == FINETUNED
             config = recipe.beside(config, stored["config"], keep_classifier=trained)

@@ -73,7 +73,8 @@ def finetuning(a: Architecture, lengths: Sequence[int], texts: int, config: Conf
     # The fullest batch holds about twice the usual tokens.
     tokens = min(2 * sum(lengths) / len(lengths), max(lengths)) * settings.batch_size
     tokens = max(tokens / (layout.accumulate * machine.devices), max(lengths))
-    layer = tokens * (18 * a.width + 4 * a.inner_width + 6 * a.heads * max(lengths))
+    row = sum(n * n for n in lengths) / sum(lengths)
+    layer = tokens * (18 * a.width + 4 * a.inner_width + 6 * a.heads * row)
     activations = 2 * layer + a.depth * (4 * tokens * a.width if layout.rematerialise else layer)
     # The weights, their gradient and Adam's two moments.
     state = 16 * (_layer_weights(a) + min(a.vocabulary, 20 * texts) * a.width)

@@ -1,6 +1,7 @@
 """Says what the rest of a run will take, and refuses one that can't fit in memory."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from sibe_jax.pipeline.costs import GIB, Cost, Machine, Size
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.runtime.machine import device_bytes, host_bytes, matmul_rate
 from sibe_jax.runtime.progress import log
-from sibe_jax.settings import SENTENCE_ENCODER, Config
+from sibe_jax.settings import SENTENCE_ENCODER, Config, load_config
 
 _SAMPLE = 500
 # A shorter run gets one line.
@@ -40,10 +41,9 @@ def measure_machine(config: Config) -> Machine:
         matmul_rate(precision) * (devices if accelerated else 1)
         for precision in ("float32", config.precision)
     )
-    memory = config.devices.memory_gib * GIB or host_bytes()
-    return Machine(
-        next(rates), next(rates), accelerated, devices if accelerated else 1, memory, device_bytes()
-    )
+    stated = config.devices.memory_gib * GIB
+    memory = stated or host_bytes(), stated or device_bytes()
+    return Machine(next(rates), next(rates), accelerated, devices if accelerated else 1, *memory)
 
 
 class _Ahead:
@@ -103,14 +103,15 @@ def _some(texts: Sequence[str]) -> Sequence[str]:
 
 def _remedies(config: Config) -> Iterator[dict[str, Any]]:
     """Those that change the result least come first."""
-    yield {"devices.shard_weights": True}
-    yield {"devices.rematerialise": True}
-    yield {"devices.rematerialise": True, "devices.accumulate": config.classifier.batch_size}
-    yield {"graph.exact_up_to": 1}
-    yield {"graph.exact_up_to": 1, "graph.partners": 256}
-    yield {"classifier.model": SENTENCE_ENCODER}
-    yield {"embed.model": SENTENCE_ENCODER}
-    yield {"classifier.model": SENTENCE_ENCODER, "embed.model": SENTENCE_ENCODER, "graph.exact_up_to": 1}
+    frugal = {"devices.rematerialise": True, "devices.accumulate": config.classifier.batch_size}
+    layouts: list[dict] = [{}, {"devices.shard_weights": True}, {"devices.rematerialise": True}, frugal]
+    graphs: list[dict] = [{}, {"graph.exact_up_to": 1}, {"graph.exact_up_to": 1, "graph.partners": 256}]
+    small = {
+        name: load_config("small").flat()[name] for name in ("classifier.model", "classifier.learning_rate")
+    }
+    encoder = {"embed.model": SENTENCE_ENCODER}
+    for models, graph, layout in itertools.product(({}, encoder, small, small | encoder), graphs, layouts):
+        yield {**models, **graph, **layout}
 
 
 def refusal(cost: Cost, machine: Machine, config: Config, costs_with: Callable[[Config], list[Cost]]) -> str:
@@ -128,7 +129,7 @@ def refusal(cost: Cost, machine: Machine, config: Config, costs_with: Callable[[
             break
     return (
         f"The {cost.stage} stage needs about {needed / GIB:.1f} GiB, and {where} {there / GIB:.1f}. {remedy}."
-        " With swap space to spare, raise --config.devices.memory_gib."
+        " To try anyway, raise --config.devices.memory_gib."
     )
 
 

@@ -15,6 +15,7 @@ from sibe_jax.graph.build import Graph, build_graph, graph_from
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.report.tables import write_csv
+from sibe_jax.runtime import hosts
 from sibe_jax.runtime.checkpoints import Checkpoints
 from sibe_jax.runtime.mesh import fetch
 from sibe_jax.runtime.progress import log
@@ -64,7 +65,9 @@ def write_graph(out: Path, pipeline: Pipeline) -> dict[str, Any]:
     graph, facts = build_graph(
         files.load_vectors(root), files.load_node_labels(root), config.graph, config.gnn.weighted
     )
-    files.save_arrays(out / files.GRAPH, named_arrays(fetch(graph)))
+    arrays = named_arrays(fetch(graph))
+    if hosts.is_writer():
+        files.save_arrays(out / files.GRAPH, arrays)
     for sign, edges in facts["edges"].items():
         log.info("%d %s edges, and %d nodes with none", edges, sign, facts["isolated_nodes"][sign])
     if "sampled" in facts:

@@ -19,6 +19,7 @@ from sibe_jax.features import languages
 from sibe_jax.pipeline import checks, files
 from sibe_jax.pipeline.models import FINETUNED as FINETUNED
 from sibe_jax.pipeline.models import Models
+from sibe_jax.runtime import hosts
 from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.workdir import Result, Workdir, file_digest, key_of
 from sibe_jax.settings import Config
@@ -58,10 +59,11 @@ class Pipeline(Models):
 
     def _announce(self, first: str, labelled: Sequence[str] | None = None) -> None:
         """Once, just before the first long stage that has to run."""
-        if self.goal is not None:
+        if self.goal is not None and hosts.is_writer():
             from sibe_jax.pipeline.estimate import announce
 
-            announce(self, first, labelled)
+            with hosts.alone():
+                announce(self, first, labelled)
             self.goal = None
 
     def check(self, download: bool = True) -> None:
@@ -121,7 +123,7 @@ class Pipeline(Models):
         self.use_classifier(FINETUNED)
 
         data = labelled.texts, labelled.labels.tolist()
-        key = key_of((data, model, config.classifier.key(), config.precision, config.seed))
+        key = key_of((data, model, config.classifier.model_dump(), config.precision, config.seed))
 
         def build(out: Path) -> dict[str, Any]:
             from sibe_jax.pipeline.encoding import write_classifier
@@ -152,7 +154,8 @@ class Pipeline(Models):
 
         self.corpus()
         survey = self._stage("languages", (self.texts_digest(),), build).facts
-        classifier = self.config.classifier.model if self.classifier == FINETUNED else self.classifier
+        untrained = self.classifier == FINETUNED and not self.workdir.finished("finetune")
+        classifier = self.config.classifier.model if untrained else self.classifier
         warnings = languages.warnings(survey, self.located, classifier and self.locate(classifier))
         return {**survey, "warnings": warnings}
 

@@ -84,7 +84,8 @@ def _uncoded(
         row = {name: each[name] for name in ("archetype", "name", "messages")}
         row |= {"classifier_share": share, "share": share, "low": low, "high": high, "coded": 0}
         rows.append(row | dict.fromkeys(("fit_share", "fit_low", "fit_high")))
-    return {"rows": rows, "basis": source, "note": _uncoded_note(source, confusion), "agreement": None}
+    note = _uncoded_note(source, confusion)
+    return {"rows": rows, "basis": source, "note": note, "agreement": None, "validation": confusion}
 
 
 def _uncoded_note(source: str, confusion: Confusion | None) -> str:

@@ -10,6 +10,7 @@ from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.pipeline.prevalence import prevalence
 from sibe_jax.pipeline.profiles import profiles
+from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.workdir import key_of, write_json
 from sibe_jax.runtime.writer import on_writer
 
@@ -50,7 +51,16 @@ def publish(pipeline: Pipeline) -> dict[str, Any]:
     if _WITH_REPORT.get():
         key = key_of(pipeline.cluster().digest, pipeline.train().digest, _reported(pipeline, metrics))
         workdir.stage("report", key, files.OUTPUTS["report"], build)
+    if not pipeline.config.report.text:
+        on_writer(lambda: _clear_of_text(workdir / "tables"))
     return metrics
+
+
+def _clear_of_text(tables: Path) -> None:
+    """A user's edited examples are kept, but not in a folder that is meant to be sent on."""
+    for path in tables.glob("examples.edited-*"):
+        log.warning("%s holds message text, so it is moved out of %s", path.name, tables.name)
+        path.replace(tables.parent / path.name)
 
 
 def figures(pipeline: Pipeline) -> dict[str, "Figure"]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet
 from matplotlib.figure import Figure
 
+from sibe_jax.corpus.cleaning import word_count
 from sibe_jax.pipeline import files
 from sibe_jax.report import drawing, exports, figures, page
 from sibe_jax.report.breakdowns import Messages
@@ -25,7 +26,7 @@ def load_contents(root: Path, metrics: dict[str, Any]) -> Contents:
         chats.dictionary.to_pylist(),
         chats.indices.to_numpy(),
         table["date"].to_numpy().astype("datetime64[D]"),
-        np.array([text.count(" ") + bool(text) for text in texts])[index.text_of],
+        np.array(list(map(word_count, texts)))[index.text_of],
         table["belief"].to_numpy(),
         table["archetype"].to_numpy(),
     )

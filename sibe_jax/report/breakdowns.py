@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 from scipy import sparse
 
-from sibe_jax.privacy import mask_name
+from sibe_jax.privacy import mask_chat
 from sibe_jax.report.wording import shortened
 
 _LONGEST_CHAT_NAME = 130
@@ -72,7 +72,7 @@ def by_chat(messages: Messages, k: int) -> Chats:
     first, last = np.full((2, len(order)), "NaT", "datetime64[D]")
     np.fmin.at(first, groups, messages.days)
     np.fmax.at(last, groups, messages.days)
-    names = _told_apart([shortened(mask_name(messages.chat_names[i]), _LONGEST_CHAT_NAME) for i in order])
+    names = _told_apart([shortened(mask_chat(messages.chat_names[i]), _LONGEST_CHAT_NAME) for i in order])
     words = np.bincount(groups, messages.words).astype(np.int64)
     return Chats(names, *_counts(messages, groups, len(order), k), words, first, last)
 

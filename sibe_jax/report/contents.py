@@ -106,13 +106,13 @@ def gather(sources: Sources) -> Contents:
 
 def _archetypes(sources: Sources, shares: list[dict[str, Any]], with_text: bool) -> list[dict[str, Any]]:
     shared = None if with_text else _shared_words(sources.texts)
-    rows = []
+    rows, total = [], sum(row["messages"] for row in sources.metrics["archetypes"])
     for row, share in zip(sources.metrics["archetypes"], shares, strict=True):
         found = [word for word in row["keywords"].split(", ") if word]
         kept = [shortened(mask(word), _LONGEST_KEYWORD) for word in found if shared is None or word in shared]
         is_default = row["name"] == default_name(row["archetype"], found)
         name = default_name(row["archetype"], kept) if is_default else mask_name(row["name"])
-        rows.append(row | share | {"corpus_share": row["share"], "name": name})
+        rows.append(row | share | {"corpus_share": row["messages"] / total, "name": name})
         rows[-1]["keywords"] = kept[:_MOST_KEYWORDS]
     return rows
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from sibe_jax.classifier.labels import confusion_scores
 from sibe_jax.report.wording import counted, percent, score
 
 GOOD, CAUTION, NOTE, UNDEFINED = "Good", "Caution", "Note", "Undefined"
@@ -26,9 +27,8 @@ def _labels(metrics: Metrics) -> Iterator[Check]:
         if both := metrics["belief"]["texts_labelled_both_ways"]:
             finding += f" Copies of {counted(both, 'text')} are labelled both ways."
         yield Check("Belief labels", NOTE, finding)
-    elif "classifier" in metrics:
-        scores = metrics["classifier"]["validation"]
-        (true_0, false_1), (false_0, true_1) = scores["confusion"]
+    elif confusion := metrics["prevalence"].get("validation"):
+        scores, ((true_0, false_1), (false_0, true_1)) = confusion_scores(confusion), confusion
         texts = true_0 + false_1 + false_0 + true_1
         finding = (
             f"On {texts:,} labelled texts that it was not trained on, it found {true_1:,} of the"
@@ -44,7 +44,7 @@ def _labels(metrics: Metrics) -> Iterator[Check]:
         weak = any(value < 0.6 for name, value in measures.items() if "kappa" in name)
         finding = " ".join(f"{name}: {value:.2f}." for name, value in measures.items())
         yield Check("Coded sample", CAUTION if weak else GOOD, f"{finding} A kappa below 0.6 is weak.")
-    elif metrics["prevalence"]["basis"] == "classifier":
+    if metrics["prevalence"]["basis"] == "classifier":
         yield Check("Shares", CAUTION, "Nobody has coded a sample, so they keep the classifier's errors.")
 
 

@@ -13,6 +13,7 @@ from sibe_jax.runtime import hosts
 
 Tree = TypeVar("Tree")
 AXIS = "devices"
+_GATHERED_BYTES = 2**30
 
 SHARDINGS = {
     "replicated": PartitionSpec(),
@@ -61,7 +62,11 @@ def fetch(tree: Any) -> Any:
 
     def one(leaf: Any) -> np.ndarray:
         if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
-            leaf = multihost_utils.process_allgather(leaf, tiled=True)
+            if leaf.nbytes <= _GATHERED_BYTES or leaf.ndim < 2 or leaf.shape[1] < 2:
+                return multihost_utils.process_allgather(leaf, tiled=True)
+            # A gather puts the whole on every device, so a large array goes in halves.
+            middle = leaf.shape[1] // 2
+            return np.concatenate([one(leaf[:, :middle]), one(leaf[:, middle:])], axis=1)
         return np.asarray(leaf)
 
     return jax.tree.map(one, tree)

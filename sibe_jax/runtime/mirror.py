@@ -50,7 +50,7 @@ class Mirror:
                 self._fs, self._prefix = fsspec.url_to_fs(self.url, use_listings_cache=False)
         except ImportError as error:
             is_google = url.startswith(("gs://", "gcs://"))
-            remedy = "install the gcs extra, with pip install 'sibe-jax[gcs]'" if is_google else error
+            remedy = "in a checkout, pip install '.[gcs]'" if is_google else error
             raise InputError(f"Can't open {url}: {remedy}.") from None
         mirrors = platformdirs.user_cache_path("sibe-jax") / "workdirs"
         mirrors.mkdir(mode=0o700, parents=True, exist_ok=True)

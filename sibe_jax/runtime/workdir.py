@@ -102,10 +102,6 @@ class Workdir:
         self._used[name] = record
         return Result(record["digest"], record["facts"])
 
-    def costs(self) -> dict[str, dict[str, Any]]:
-        """What each stage that this command has run or reused took, when it ran."""
-        return {name: {x: r.get(x) for x in ("seconds", "peak_bytes")} for name, r in self._used.items()}
-
     def check_free(self, name: str, outputs: tuple[str, ...]) -> None:
         """Refuses to replace a file that this stage didn't write."""
         taken = on_writer(lambda: [output for output in outputs if (self.root / output).exists()])

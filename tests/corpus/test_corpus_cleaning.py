@@ -3,6 +3,7 @@ import random
 import pytest
 
 from sibe_jax.corpus import PLACEHOLDERS, clean, distinct_texts
+from sibe_jax.corpus.cleaning import word_count
 
 SCOTLAND = "🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
 
@@ -94,3 +95,7 @@ def test_distinct_texts_merge_copies_and_set_aside_the_unreadable():
 
 def test_distinct_texts_of_nothing():
     assert distinct_texts([]).counts.tolist() == []
+
+
+def test_words_are_counted_in_any_script():
+    assert [word_count(text) for text in ("", "two words", "два слова", "疫苗有毒。 ok")] == [0, 2, 2, 5]
