@@ -60,7 +60,7 @@ def _token_flop(a: Architecture, lengths: Sequence[int]) -> float:
 
 def _share_of_limit(a: Architecture) -> float:
     """Narrow models spend more of their time outside matmuls."""
-    return a.width / (a.width + 450)
+    return a.width / (a.width + 250)
 
 
 def finetuning(a: Architecture, lengths: Sequence[int], texts: int, config: Config, machine: Machine) -> Cost:
@@ -77,7 +77,7 @@ def finetuning(a: Architecture, lengths: Sequence[int], texts: int, config: Conf
     layer = tokens * (18 * a.width + 4 * a.inner_width + 6 * a.heads * row)
     activations = 2 * layer + a.depth * (4 * tokens * a.width if layout.rematerialise else layer)
     # The weights, their gradient and Adam's two moments.
-    state = 16 * (_layer_weights(a) + min(a.vocabulary, 20 * texts) * a.width)
+    state = 16.0 * (_layer_weights(a) + min(a.vocabulary, 20 * texts) * a.width)
     state /= machine.devices if layout.shard_weights else 1
     return Cost("finetune", seconds, 8 * a.vocabulary * a.width, state + activations)
 
@@ -98,10 +98,10 @@ def after_encoding(size: Size, width: int, config: Config, machine: Machine) -> 
     return [
         Cost("embed", 1 + nodes * 30e-6, vectors + texts + 4 * nodes * width),
         *build(nodes, width + 7, config, machine),
-        Cost("tree", nodes * 50e-6 * (1 + nodes / 150_000) ** 0.5, 1500 * nodes),
-        Cost("cut", 1 + nodes * 60e-6, vectors + 1200 * nodes),
-        Cost("cluster", 4 + nodes * 60e-6, vectors + 2 * texts + 800 * size.messages + 0.6 * GIB),
-        Cost("report", 5 + size.messages * 60e-6, 2 * texts + 800 * size.messages),
+        Cost("tree", nodes * 50e-6 * (1 + nodes / 150_000) ** 0.5, 2500 * nodes),
+        Cost("cut", 1 + nodes * 30e-6, vectors + 2800 * nodes),
+        Cost("cluster", 4 + nodes * 22e-6, vectors + 2 * texts + 1500 * size.messages + 0.6 * GIB),
+        Cost("report", 4 + size.messages * 15e-6, 2 * texts + 400 * size.messages),
     ]
 
 
@@ -113,7 +113,7 @@ def _neighbours(nodes: int, width: int, config: Config, machine: Machine) -> lis
         seconds = nodes * 100e-6 * (nodes / 100_000) ** 0.5 * width / 391
     return [
         Cost("graph", 1 + seconds, vectors + 32 * edges, vectors),
-        Cost("train", 3 + config.gnn.epochs * nodes * 3e-6 * slowness, vectors, 4000 * nodes + 16 * edges),
+        Cost("train", 3 + config.gnn.epochs * nodes * 3e-6 * slowness, vectors, 7000 * nodes + 16 * edges),
     ]
 
 

@@ -18,6 +18,7 @@ from sibe_jax.report.tables import write_csv
 from sibe_jax.runtime import hosts
 from sibe_jax.runtime.checkpoints import Checkpoints
 from sibe_jax.runtime.mesh import fetch
+from sibe_jax.runtime.process import release_freed_memory
 from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.scalars import Scalars
 from sibe_jax.runtime.trees import named_arrays
@@ -87,6 +88,7 @@ def write_train(out: Path, pipeline: Pipeline, partial: Path) -> dict[str, Any]:
     problem = prepare(
         load_graph(pipeline), files.load_vectors(root), files.load_node_labels(root), config.gnn
     )
+    release_freed_memory()
     checkpoints = Checkpoints(partial, config.devices.checkpoint_seconds)
     scalars = Scalars(pipeline.workdir / "tensorboard" / "train")
     trained = train(problem, config.gnn, config.seed, checkpoints=checkpoints, scalars=scalars)

@@ -11,6 +11,8 @@ import psutil
 from sibe_jax.runtime.precision import contract, resolve_precision
 from sibe_jax.runtime.process import enable_compilation_cache
 
+_PROBE_SECONDS = 0.06
+
 
 def host_bytes() -> int:
     """The machine's memory, or less in a container or a Slurm job."""
@@ -30,12 +32,14 @@ def device_bytes() -> float:
 
 @functools.cache
 def matmul_rate(precision: str) -> float:
-    """FLOP/s of one device, from a few milliseconds of work."""
+    """FLOP/s of one device, from a moment of work."""
     enable_compilation_cache()
     size = 1024 if jax.default_backend() == "cpu" else 8192
     x = jax.device_put(np.ones((size, size), resolve_precision(precision)), jax.local_devices()[0])
-    product, seconds = jax.jit(contract, static_argnums=0), []
-    for _ in range(6):
+    product = jax.jit(contract, static_argnums=0)
+    seconds: list[float] = []
+    # The first calls compile, and wake the cores.
+    while sum(seconds[1:]) < _PROBE_SECONDS:
         started = time.perf_counter()
         product("mk,nk->mn", x, x).block_until_ready()
         seconds.append(time.perf_counter() - started)
