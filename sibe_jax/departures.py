@@ -35,3 +35,6 @@ DEPARTURES: dict[str, dict[str, Any]] = {
     },
     "k from the graph": {"cluster.choose_k": "graph"},
 }
+
+# The usual values for adapters, which need a higher rate than whole weights do.
+LORA = {"classifier.lora_rank": 8, "classifier.learning_rate": 3e-4}

@@ -32,6 +32,30 @@ class ClassifierSettings(_Settings, frozen=True):
     batch_size: int = Field(default=16, ge=1)
     clip_norm: float = Field(default=1.0, gt=0)
     validation_share: float = Field(default=0.2, gt=0, lt=1)
+    # Of the steps, over which the rate rises from zero.
+    warmup_share: float = Field(default=0.0, ge=0, lt=1)
+    # Each stage below the head learns at this share of the rate of the one above.
+    layer_decay: float = Field(default=1.0, gt=0, le=1)
+    balance_classes: bool = False
+    # The last epoch ends on the mean of the weights over this last share of all steps.
+    average_share: float = Field(default=0.0, ge=0, le=1)
+    keep_best: bool = False
+    calibrate: bool = False
+    # 0 trains every weight.
+    lora_rank: int = Field(default=0, ge=0, le=1024)
+
+    def key(self) -> dict[str, Any]:
+        """Stored classifiers are known by these seven settings, whatever their values."""
+        always = (
+            "model",
+            "max_length",
+            "epochs",
+            "learning_rate",
+            "batch_size",
+            "clip_norm",
+            "validation_share",
+        )
+        return self.model_dump(include=set(always)) | super().key()
 
 
 class EmbedSettings(_Settings, frozen=True):

@@ -20,7 +20,7 @@ from sibe_jax.encoders import hub
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.gnn import losses
 from sibe_jax.runtime.progress import log
-from sibe_jax.settings import load_config
+from sibe_jax.settings import ClassifierSettings, load_config
 from tools import compare_torch
 from tools.inputs import labelled_texts, random_model
 from tools.parity import jax_side, measures, torch_side, verdicts
@@ -134,7 +134,7 @@ def test_the_fast_reference_computes_what_the_plain_one_does(recipe, case):
 
 def test_a_classifier_tuned_here_predicts_the_same_in_pytorch(case, tmp_path):
     tuned = Encoder.from_pretrained(case.model, max_length=LENGTH, head=True)
-    trainer = Trainer(tuned, case.texts, case.labels, learning_rate=1e-2, clip_norm=1, dropout_seed=0)
+    trainer = Trainer(tuned, case.texts, case.labels, ClassifierSettings(learning_rate=1e-2), dropout_seed=0)
     list(trainer.train(case.batches))
     trainer.publish()
     tuned.save_pretrained(tmp_path)
@@ -144,7 +144,11 @@ def test_a_classifier_tuned_here_predicts_the_same_in_pytorch(case, tmp_path):
 
 def test_a_classifier_tuned_in_pytorch_predicts_the_same_here(case, tmp_path):
     transformer = encoding.load(case.model, LENGTH, head=True)
-    list(finetuning.finetune(transformer, case.texts, case.labels, case.batches, learning_rate=1e-2))
+    list(
+        finetuning.finetune(
+            transformer, case.texts, case.labels, case.batches, ClassifierSettings(learning_rate=1e-2)
+        )
+    )
     transformer.model.save_pretrained(tmp_path)
     transformer.tokenizer.save_pretrained(tmp_path)
     ours = Encoder.from_pretrained(tmp_path, max_length=LENGTH, head=True).logits(case.sample)

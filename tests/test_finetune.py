@@ -8,15 +8,20 @@ from sklearn import metrics
 from sklearn.model_selection import train_test_split
 
 from sibe_jax import Encoder, InputError
-from sibe_jax.classifier.finetune import finetune, scores, shuffled_batches, split
-from sibe_jax.classifier.labels import belief_probabilities, positive_column
+from sibe_jax.classifier.finetune import finetune, scores, shuffled_batches
+from sibe_jax.classifier.labels import belief_probabilities, positive_column, split
 from sibe_jax.encoders.hub import find_checkpoint
-from sibe_jax.settings import ClassifierSettings
+from sibe_jax.settings import ClassifierSettings, Config
 
 
 def tune(folder, data, precision="float32", seed=0, **changes):
     settings = ClassifierSettings(**{"epochs": 10, "learning_rate": 1e-2, "batch_size": 14} | changes)
-    return finetune(find_checkpoint(folder), data.texts, data.beliefs, settings, precision, seed)
+    return finetune(
+        find_checkpoint(folder),
+        data.texts,
+        data.beliefs,
+        Config(classifier=settings, precision=precision, seed=seed),
+    )
 
 
 @pytest.mark.parametrize(("sizes", "share"), [((80, 20), 0.2), ((50, 150), 0.1), ((12, 8), 0.5)])

@@ -83,7 +83,8 @@ def test_a_head_is_never_invented_for_inference(folder):
         ({"model_type": "gpt2"}, "gpt2"),
         ({"is_decoder": True}, "decoder"),
         ({"position_embedding_type": "relative_key"}, "relative"),
-        ({"hidden_act": "silu"}, "silu"),
+        ({"hidden_act": "mish"}, "mish"),
+        ({"quantization_config": {"bits": 4}}, "quantised"),
         ({"num_hidden_layers": 1}, "unused"),
     ],
 )

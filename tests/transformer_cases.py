@@ -12,7 +12,7 @@ from sibe_jax.encoders.model import apply_stage
 from sibe_jax.encoders.packing import EMPTY, pack_all
 from sibe_jax.runtime import hosts
 from sibe_jax.runtime.mesh import fetch, place
-from sibe_jax.settings import DeviceSettings
+from sibe_jax.settings import ClassifierSettings, DeviceSettings
 
 LAYOUTS = {
     "plain": DeviceSettings(),
@@ -32,7 +32,9 @@ def load(model):
 
 
 def trainer_of(model, layout, dropout_seed=7):
-    return Trainer(load(model), TEXTS, LABELS, 1e-2, 1.0, dropout_seed, LAYOUTS[layout])
+    return Trainer(
+        load(model), TEXTS, LABELS, ClassifierSettings(learning_rate=1e-2), dropout_seed, LAYOUTS[layout]
+    )
 
 
 def flat(tree):
@@ -76,7 +78,7 @@ def training(model, layout):
         f"{layout} gradient": gradient,
         f"{layout} logits": second.encoder.run(TEXTS, vectors=True, logits=True).logits,
         f"{layout} shares": [
-            share_on_one_device(x) for x in (first._stages, second._stages, moments, gradients)
+            share_on_one_device(x) for x in (first._trained, second._trained, moments, gradients)
         ],
     }
 

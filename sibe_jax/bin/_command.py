@@ -14,6 +14,7 @@ from sibe_jax.errors import InputError
 
 if TYPE_CHECKING:
     from sibe_jax.corpus import ReadOptions
+    from sibe_jax.labelling.endpoint import Endpoint
     from sibe_jax.pipeline.commands import Recipe
 
 HELP = {
@@ -36,6 +37,11 @@ HELP = {
     "k": "Cut at this many archetypes, instead of choosing how many.",
     "no_text": "Leave all message text out of the report.",
     "lexicon": "A LIWC-style .dic file for the archetypes' word profiles.",
+    "endpoint": "An OpenAI-compatible base address, such as http://localhost:8080/v1. Texts are sent to it.",
+    "key_variable": "The environment variable that holds the endpoint's key, if it needs one.",
+    "shots": "How many labelled examples a few-shot model sees; 8 by default.",
+    "parallel": "How many requests run at once; 4 by default.",
+    "answer_tokens": "The most tokens in an answer, reasoning included; 1024 by default.",
     "coordinator": "For a run on several hosts: the first host's ADDRESS:PORT.",
     "hosts": "The number of hosts.",
     "host_id": "This host's number, from 0.",
@@ -44,6 +50,7 @@ HELP = {
     "config": "default, paper, small, multilingual or FILE.py. Change any setting with --config.NAME=VALUE.",
 }
 READING = ("text_column", "include_private_chats", "date_order", "sheet", "since", "until", "chats")
+QUERYING = ("endpoint", "key_variable", "shots", "parallel", "answer_tokens")
 HOSTS = ("coordinator", "hosts", "host_id", "cluster", "profile")
 _SWITCHES = ("include_private_chats", "no_text", "undo", "replace", "random_weights", "tuned")
 
@@ -87,6 +94,13 @@ class Arguments:
 
         names = [field.name for field in dataclasses.fields(ReadOptions)]
         return ReadOptions(**{name: getattr(self, name) for name in names if name in self._values})
+
+    @property
+    def server(self) -> "Endpoint":
+        from sibe_jax.labelling.endpoint import Endpoint
+
+        numbers = (self.number(name, getattr(Endpoint, name)) for name in ("parallel", "answer_tokens"))
+        return Endpoint(self.endpoint, self.key_variable, *numbers)
 
     def number(self, name: str, default: int, least: int = 1) -> int:
         text = getattr(self, name)

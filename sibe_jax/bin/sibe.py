@@ -10,7 +10,10 @@ NAMES = (
     "run",
     "demo",
     "ingest",
+    "label",
     "finetune",
+    "leaderboard",
+    "distil",
     "embed",
     "graph",
     "train",
@@ -38,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     elif name in ("--help", "-h", "help"):
         print("Finds narrative archetypes in chat, and the belief that runs through them.\n")
         for each in NAMES:
-            print(f"  sibe {each:9} {str(_command(each).about).splitlines()[0]}")
+            print(f"  sibe {each:11} {str(_command(each).about).splitlines()[0]}")
         print("\n`sibe COMMAND --help` shows a command's flags. Example: sibe demo")
     else:
         sys.exit(f"error: Unknown command {name!r}: use one of {', '.join(NAMES)}.")

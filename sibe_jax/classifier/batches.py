@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from sibe_jax.encoders.families import Architecture
+from sibe_jax.encoders.architecture import Architecture
 from sibe_jax.encoders.packing import Rows, Shape, cost, first_fit, row_widths
 
 _PLANNING_SAMPLE = 96
@@ -71,7 +71,7 @@ def _lay_out(batches: Sequence[Shares], architecture: Architecture) -> list[tupl
     costs = np.array(
         [[cost(shape, width) if _fit(batch, shape) else np.inf for batch in sample] for shape in candidates]
     )
-    flop_per_unit = 72 * width**2 * architecture.depth * len(batches) / len(sample)
+    flop_per_unit = 6 * architecture.layer_weights * len(batches) / len(sample)
     shapes, current = [roomy], costs[candidates.index(roomy)]
     while len(shapes) < _MOST_SHAPES:
         savings = (current - np.minimum(current, costs)).sum(1)

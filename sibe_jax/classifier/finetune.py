@@ -6,41 +6,37 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from flax import nnx
+from jaxtyping import Float, Int, Real
 
-from sibe_jax.classifier.labels import LABELS, confusion_scores
+from sibe_jax.classifier.calibration import Calibration, fit_calibration, log_loss
+from sibe_jax.classifier.labels import LABELS, confusion_of, confusion_scores, split
 from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.encoders.hub import Checkpoint
+from sibe_jax.encoders.model import Head
 from sibe_jax.encoders.weights import load_stages
 from sibe_jax.errors import InputError
 from sibe_jax.runtime.checkpoints import Checkpoints
+from sibe_jax.runtime.mesh import fetch
 from sibe_jax.runtime.precision import resolve_precision
 from sibe_jax.runtime.progress import log, progress_bar
 from sibe_jax.runtime.scalars import Scalars
-from sibe_jax.settings import ClassifierSettings, DeviceSettings
+from sibe_jax.settings import Config
 
-_DEFAULT_DEVICES = DeviceSettings()
+_UNCHANGED = Calibration()
 
 
 @dataclasses.dataclass(frozen=True)
 class FineTuned:
     encoder: Encoder
     epochs: list[dict[str, Any]]
+    # Of the encoder as it stands, calibration included.
+    validation: dict[str, Any]
+    validation_logits: Float[np.ndarray, "epochs texts 2"]
     training_texts: int
     validation_texts: int
     truncated: int
-
-
-def split(
-    labels: Int[np.ndarray, " texts"], validation_share: float, seed: int
-) -> tuple[Int[np.ndarray, " train"], Int[np.ndarray, " validation"]]:
-    """Stratified, with both classes on both sides. The texts must be distinct."""
-    random, held = np.random.default_rng(seed), np.zeros(len(labels), bool)
-    for label in (0, 1):
-        members = random.permutation(np.flatnonzero(labels == label))
-        held[members[: np.clip(round(validation_share * len(members)), 1, len(members) - 1)]] = True
-    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def shuffled_batches(count: int, batch_size: int, seed: int, epoch: int) -> list[Int[np.ndarray, " batch"]]:
@@ -49,27 +45,24 @@ def shuffled_batches(count: int, batch_size: int, seed: int, epoch: int) -> list
 
 
 def scores(labels: Int[np.ndarray, " texts"], logits: Float[np.ndarray, "texts 2"]) -> dict[str, Any]:
-    return confusion_scores(np.bincount(2 * labels + logits.argmax(1), minlength=4).reshape(2, 2).tolist())
+    return confusion_scores(confusion_of(labels, logits.argmax(1)))
 
 
 def finetune(
     checkpoint: Checkpoint,
     texts: Sequence[str],
-    labels: Int[np.ndarray, " texts"],
-    settings: ClassifierSettings,
-    precision: str,
-    seed: int,
-    devices: DeviceSettings = _DEFAULT_DEVICES,
+    labels: Real[np.ndarray, " texts"],
+    config: Config,
     checkpoints: Checkpoints | None = None,
     scalars: Scalars | None = None,
 ) -> FineTuned:
-    """Returns the model as it stands after the last epoch."""
-    train, validation = split(labels, settings.validation_share, seed)
-    max_length = checkpoint.clip_length(settings.max_length)
-    dtype = resolve_precision(precision)
-    encoder = Encoder(checkpoint, load_stages(checkpoint, len(LABELS), dtype, seed), LABELS, max_length)
-    data = [texts[i] for i in train], labels[train]
-    trainer = Trainer(encoder, *data, settings.learning_rate, settings.clip_norm, seed, devices)
+    """A label is 0 or 1, or a teacher's probability."""
+    settings, seed, classes = config.classifier, config.seed, (labels > 0.5).astype(np.int64)
+    train, validation = split(classes, settings.validation_share, seed)
+    dtype, frozen = resolve_precision(config.precision), settings.lora_rank > 0
+    length = checkpoint.clip_length(settings.max_length)
+    encoder = Encoder(checkpoint, load_stages(checkpoint, len(LABELS), dtype, seed, frozen), LABELS, length)
+    trainer = Trainer(encoder, [texts[i] for i in train], labels[train], settings, seed, config.devices)
     epochs = [
         shuffled_batches(len(train), settings.batch_size, seed, epoch) for epoch in range(settings.epochs)
     ]
@@ -83,9 +76,17 @@ def finetune(
         trainer.restore(state)
         del restored, state
 
-    def summary(epoch: int) -> dict[str, Any]:
-        result = scores(labels[validation], logits[epoch])
+    def summary(epoch: int, calibration: Calibration = _UNCHANGED) -> dict[str, Any]:
+        result = scores(classes[validation], calibration(logits[epoch]))
         return {"epoch": epoch + 1, "loss": float(losses[epoch].mean()), **result}
+
+    def validate(epoch: int) -> dict[str, float]:
+        trainer.publish()
+        held, whole = [texts[i] for i in validation], config.long_texts == "whole"
+        logits[epoch] = _finite(encoder.run(held, False, True, whole, column=1).logits)
+        if settings.keep_best and best_epoch(labels[validation], logits[: epoch + 1]) == epoch:
+            trainer.keep()
+        return {name: x for name, x in summary(epoch).items() if isinstance(x, float)}
 
     with progress_bar("Fine-tuning", len(batches), "step", done=done) as bar:
         for step, loss in enumerate(trainer.train(batches, done), done + 1):
@@ -94,9 +95,7 @@ def finetune(
             measured = {"loss": loss}
             bar.update()
             if place == per_epoch - 1:
-                trainer.publish()
-                logits[epoch] = _finite(encoder.logits([texts[i] for i in validation]))
-                shown = {name: x for name, x in summary(epoch).items() if isinstance(x, float)}
+                shown = validate(epoch)
                 measured |= {f"validation/{name}": x for name, x in shown.items() if name != "loss"}
                 bar.clear()
                 line = ", ".join(f"{name} {x:.3f}" for name, x in shown.items())
@@ -106,8 +105,33 @@ def finetune(
             # The last step is followed by the classifier itself.
             if checkpoints and step < len(batches) and checkpoints.due():
                 checkpoints.save(step, (trainer.state(), losses, logits))
-    history = list(map(summary, range(len(epochs))))
-    return FineTuned(encoder, history, len(train), len(validation), trainer.tokens.truncated)
+    kept = best_epoch(labels[validation], logits) if settings.keep_best else len(epochs) - 1
+    if kept < len(epochs) - 1:
+        log.info("Keeping epoch %d, whose validation loss is the lowest", kept + 1)
+        trainer.revert()
+        trainer.publish()
+    calibration = _calibrate(encoder, labels[validation], logits[kept]) if settings.calibrate else _UNCHANGED
+    history, final = list(map(summary, range(len(epochs)))), summary(kept, calibration)
+    return FineTuned(encoder, history, final, logits, len(train), len(validation), trainer.tokens.truncated)
+
+
+def best_epoch(labels: Real[np.ndarray, " texts"], logits: Float[np.ndarray, "epochs texts 2"]) -> int:
+    """By calibrated loss. Raw loss would punish mere confidence, and a count of errors is noisier."""
+    return int(np.argmin([log_loss(labels, fit_calibration(labels, each)(each)) for each in logits]))
+
+
+def _calibrate(
+    encoder: Encoder, labels: Real[np.ndarray, " texts"], logits: Float[np.ndarray, "texts 2"]
+) -> Calibration:
+    """In the head's own weights, so that every program that loads the model gets the same probabilities."""
+    head = encoder.stages[-1] = fetch(encoder.stages[-1])
+    assert isinstance(head, Head)
+    weight, bias = head.output.weight[...], head.output.bias
+    calibration = fit_calibration(labels, logits, shifted=bias is not None)
+    head.output.weight = nnx.Param((calibration.slope * weight).astype(weight.dtype))
+    if bias is not None:
+        head.output.bias = nnx.Param(calibration(bias[...]).astype(weight.dtype))
+    return calibration
 
 
 def _finite(values: Any) -> Any:

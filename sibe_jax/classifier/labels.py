@@ -1,14 +1,20 @@
-"""Which of a classifier's two outputs means conspiratorial, and how well it is found."""
+"""The two labels: what they mean, which output is which, and how well a classifier finds them."""
 
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from sibe_jax.encoders.hub import Checkpoint
 from sibe_jax.errors import InputError
 
 LABELS = ("other", "conspiratorial")
+# The paper's, for people and for language models alike.
+DEFINITION = (
+    'A conspiracy theory is "a narrative accusing agent(s) of specific actions serving secretive and malevolent'
+    ' objectives" (Diab et al. 2024).\nCriticism, distrust or a false claim is not enough. Nor is reporting or'
+    " mocking a theory."
+)
 _POSITIVE_NAMES = {"conspiratorial", "conspiracy", "label_1", "1", "positive", "yes", "true"}
 
 
@@ -29,6 +35,21 @@ def positive_column(checkpoint: Checkpoint, positive_label: str | None) -> int:
 
 def belief_probabilities(logits: Float[np.ndarray, "texts 2"], column: int) -> Float[np.ndarray, " texts"]:
     return np.exp(logits[:, column] - np.logaddexp(logits[:, 0], logits[:, 1]))
+
+
+def split(
+    labels: Int[np.ndarray, " texts"], validation_share: float, seed: int
+) -> tuple[Int[np.ndarray, " train"], Int[np.ndarray, " validation"]]:
+    """Stratified, with both classes on both sides. The texts must be distinct."""
+    random, held = np.random.default_rng(seed), np.zeros(len(labels), bool)
+    for label in (0, 1):
+        members = random.permutation(np.flatnonzero(labels == label))
+        held[members[: np.clip(round(validation_share * len(members)), 1, len(members) - 1)]] = True
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def confusion_of(labels: Int[np.ndarray, " texts"], predicted: Int[np.ndarray, " texts"]) -> list[list[int]]:
+    return np.bincount(2 * labels + predicted, minlength=4).reshape(2, 2).tolist()
 
 
 def confusion_scores(confusion: list[list[int]]) -> dict[str, Any]:

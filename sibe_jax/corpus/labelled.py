@@ -1,11 +1,11 @@
 """A training set for the belief classifier."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int, Real
 
 from sibe_jax.corpus.duplicates import distinct_texts
 from sibe_jax.corpus.labels import parse_labels
@@ -16,23 +16,38 @@ from sibe_jax.corpus.remote import shown
 from sibe_jax.corpus.sources import sources
 from sibe_jax.errors import InputError
 
+# A cell of this column that starts so marks its row as model-labelled.
+SOURCE_COLUMN, MODEL_MARK = "labelled_by", "model:"
+
 
 @dataclass
 class Labelled:
     texts: list[str]  # Cleaned, distinct and sorted.
     labels: Int[np.ndarray, "n"]
     dropped: dict[str, int]  # Rows, by reason.
+    labelling_models: tuple[str, ...] = ()  # Those that gave any of the labels, in place of people.
+    probabilities: Float[np.ndarray, "n"] | None = None  # A teacher's.
+
+    @property
+    def targets(self) -> Real[np.ndarray, "n"]:
+        return self.labels if self.probabilities is None else self.probabilities
+
+    def take(self, rows: Int[np.ndarray, "kept"]) -> "Labelled":
+        soft = None if self.probabilities is None else self.probabilities[rows]
+        return Labelled([self.texts[row] for row in rows], self.labels[rows], {}, self.labelling_models, soft)
 
 
 def read_labelled(path: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> Labelled:
     """Each distinct text once, with the label that most of its copies have. No filter applies."""
     dropped: Counter[str] = Counter()
-    texts, cells = [], []
+    texts, cells, authors = [], [], set()
+    options = replace(options, group_column=SOURCE_COLUMN)
     for file in sources([path]):
         messages = list(read_messages(file, options, ["label"], dropped))
         coded = [message for message in messages if as_text(message.label).strip()]
         dropped["messages with no label"] += len(messages) - len(coded)
         texts += [message.text for message in coded]
+        authors |= {message.group or "" for message in coded}
         cells += [(file, message.place, message.label) for message in coded]
     labels = parse_labels(cells, options.positive_label)
 
@@ -51,4 +66,5 @@ def read_labelled(path: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> L
             f"{shown(path)}: {majority.sum()} of {len(kept)} distinct labelled texts are positive; "
             "training needs both classes, so label more or check --label_column."
         )
-    return Labelled([distinct.texts[position] for position in kept], majority, dict(+dropped))
+    models = {name[len(MODEL_MARK) :].strip() for name in authors if name.casefold().startswith(MODEL_MARK)}
+    return Labelled([distinct.texts[i] for i in kept], majority, dict(+dropped), tuple(sorted(models)))

@@ -34,7 +34,7 @@ class Encoded:
 
 
 class Encoder:
-    """A BERT, RoBERTa or DistilBERT model with its tokenizer, and a head if it has `labels`."""
+    """A pretrained transformer with its tokenizer, and a head if it has `labels`."""
 
     def __init__(
         self, checkpoint: Checkpoint, stages: list[Stage], labels: Sequence[str], max_length: int | None
@@ -68,8 +68,7 @@ class Encoder:
         return self.run(texts, vectors=False, logits=True).logits
 
     def tokenize(self, texts: Sequence[str], whole: bool = False) -> Tokens:
-        padding_id = self.checkpoint.architecture.position_padding_id
-        return tokenize(self._tokenizer, texts, self.max_length, padding_id, whole)
+        return tokenize(self._tokenizer, texts, self.max_length, self.checkpoint.architecture, whole)
 
     def run(
         self,
@@ -132,11 +131,11 @@ class Encoder:
         return results
 
     def _apply(self, batch: Batch, vectors: bool, logits: bool) -> tuple[Array | None, Array | None]:
-        depth, x = self.checkpoint.architecture.depth, None
-        for index, stage in enumerate(self.stages[: depth + 1]):
-            x = apply_stage(stage, x, batch, first_tokens_only=index == depth and not vectors)
-        means, firsts = pool(x, batch) if vectors else (None, x)
-        return means, apply_stage(self.stages[-1], firsts, batch) if logits else None
+        architecture, x = self.checkpoint.architecture, None
+        for index, stage in enumerate(self.stages[: architecture.depth + 1]):
+            x = apply_stage(stage, x, batch, pooled=index == architecture.depth and not vectors)
+        means, read = pool(x, batch, architecture) if vectors else (None, x)
+        return means, apply_stage(self.stages[-1], read, batch).rows if logits else None
 
 
 def _join_windows(

@@ -2,15 +2,24 @@
 
 import dataclasses
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
-from sibe_jax.encoders.families import FAMILIES, Architecture, Family, architecture_of
+from sibe_jax.encoders.architecture import Architecture, Family
+from sibe_jax.encoders.families import FAMILIES, architecture_of, model_type_of
 from sibe_jax.errors import InputError
 
-_VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+_VOCABULARY_FILES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "sentencepiece.bpe.model",
+    "spm.model",
+    "tokenizer.model",
+)
 TOKENIZER_FILES = (
     *_VOCABULARY_FILES,
     "merges.txt",
@@ -19,6 +28,7 @@ TOKENIZER_FILES = (
     "added_tokens.json",
 )
 _WEIGHT_FILES = ("model.safetensors", "model-*.safetensors")
+_CLASSIFIER = "ForSequenceClassification"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +50,17 @@ class Checkpoint:
     def clip_length(self, max_length: int) -> int:
         return min(max_length, self.architecture.longest_input)
 
+    @property
+    def has_head(self) -> bool:
+        classes = self.config.get("architectures") or [_CLASSIFIER]
+        return any(name.endswith(_CLASSIFIER) for name in classes)
+
+    def class_name(self, head: bool) -> str:
+        """In transformers."""
+        return self.family.class_prefix + (_CLASSIFIER if head else "Model")
+
     def require_head(self) -> None:
-        classes = self.config.get("architectures") or ["ForSequenceClassification"]
-        if not any(name.endswith("ForSequenceClassification") for name in classes):
+        if not self.has_head:
             raise InputError(f"Model {self.name} has no classification head: fine-tune it first.")
 
     def weight_files(self) -> list[Path]:
@@ -53,17 +71,29 @@ class Checkpoint:
             if files := sorted(self.folder.glob(pattern)):
                 return files
         raise InputError(
-            f"Model {self.name} has no model.safetensors: load it with transformers and call save_pretrained."
+            f"Model {self.name} has no model.safetensors. A pytorch_model.bin is a pickle, which is never"
+            f" opened here. With PyTorch installed, this converts it safely: {self._conversion()}"
         )
+
+    def _conversion(self) -> str:
+        """A shell command. transformers reads the pickle with `weights_only`, which runs none of it."""
+        code = (
+            "import sys, transformers as t; name, folder = sys.argv[1:];"
+            f" model = t.{self.class_name(self.has_head)}.from_pretrained(name); model.save_pretrained(folder);"
+            " t.AutoTokenizer.from_pretrained(name, config=model.config).save_pretrained(folder)"
+        )
+        return shlex.join(["python", "-c", code, self.name, f"{Path(self.name).name}-safetensors"])
 
     def tokenizer(self) -> Tokenizer:
         try:
             if (self.folder / "tokenizer.json").exists():
                 return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
             # Importing transformers takes seconds, so only older checkpoints pay for it.
-            from transformers import AutoTokenizer
+            from transformers import AutoConfig, AutoTokenizer
 
-            return AutoTokenizer.from_pretrained(self.folder).backend_tokenizer
+            config = AutoConfig.for_model(self.config["model_type"])
+            tokenizer = AutoTokenizer.from_pretrained(self.folder, config=config, trust_remote_code=False)
+            return tokenizer.backend_tokenizer
         except Exception as error:  # The tokenizers library raises nothing more specific.
             raise InputError(f"Model {self.name} has no readable tokenizer.json ({error}).") from error
 
@@ -77,6 +107,7 @@ def find_checkpoint(name: str | Path) -> Checkpoint:
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
         raise InputError(f"Model {name} has no readable config.json ({error}).") from None
+    config["model_type"] = model_type_of(config)
     architecture = architecture_of(config, name)
     if not any((folder / file).exists() for file in _VOCABULARY_FILES):
         raise InputError(f"Model {name} has no tokenizer files: save its tokenizer in the same folder.")
@@ -95,5 +126,5 @@ def _download(name: str, patterns: list[str], needed: tuple[str, ...], revision:
     except Exception as error:  # The hub client's errors share no base class.
         raise InputError(
             f"Model {name} is not a folder, and could not be fetched from the Hugging Face hub"
-            f" ({type(error).__name__}): check its name."
+            f" ({type(error).__name__}): check its name, and for a gated model run `hf auth login`."
         ) from error

@@ -1,5 +1,6 @@
 """Building blocks. A module starts as shapes alone; `weights.py` fills it in."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -11,19 +12,20 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, UInt32
 
-from sibe_jax.encoders.packing import Batch
-from sibe_jax.runtime.precision import matmul_t
+from sibe_jax.encoders.architecture import Architecture
+from sibe_jax.runtime.precision import frozen_matmul_t, matmul_t
 
 # None turns dropout off.
 Seed = UInt32[Array, ""] | None
-# 2^32 times the fractions of the golden ratio and of √2, whose multiples stay far apart.
-_ROW_STRIDE, _HEAD_STRIDE = np.uint32(0x9E3779B9), np.uint32(0x6A09E667)
+# 2^32 times the fraction of the golden ratio, whose multiples stay far apart.
+_ROW_STRIDE = np.uint32(0x9E3779B9)
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     # jax.nn.gelu's exact form goes through erfc, which takes twice as long on CPU.
     "gelu": lambda x: 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5))),
     "gelu_new": jax.nn.gelu,
     "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
     "tanh": jnp.tanh,
 }
 
@@ -44,37 +46,58 @@ def placeholder(*shape: int) -> nnx.Param:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Adapter:
+    """Adds `scale * up @ down` to a matrix."""
+
+    down: Float[Array | np.ndarray, "rank inputs"]
+    up: Float[Array | np.ndarray, "outputs rank"]
+    scale: float = dataclasses.field(metadata={"static": True})
+
+
 class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, dtype: np.dtype) -> None:
-        self.weight, self.bias, self.dtype = placeholder(outputs, inputs), placeholder(outputs), dtype
+    def __init__(self, inputs: int, outputs: int, dtype: np.dtype, bias: bool = True) -> None:
+        self.weight, self.dtype = placeholder(outputs, inputs), dtype
+        self.bias = placeholder(outputs) if bias else None
 
-    def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
-        return matmul_t(x, self.weight[...], self.dtype) + self.bias[...]
+    def __call__(
+        self, x: Float[Array, "rows inputs"], adapter: Adapter | None = None
+    ) -> Float[Array, "rows outputs"]:
+        if adapter is None:
+            y = matmul_t(x, self.weight[...], self.dtype)
+        else:
+            low = adapter.scale * matmul_t(x, adapter.down, self.dtype)
+            y = frozen_matmul_t(x, self.weight[...]) + matmul_t(low, adapter.up, self.dtype)
+        return y if self.bias is None else y + self.bias[...]
 
 
-class LayerNorm(nnx.Module):
-    def __init__(self, width: int, epsilon: float) -> None:
-        self.weight, self.bias, self.epsilon = placeholder(width), placeholder(width), epsilon
+class Norm(nnx.Module):
+    def __init__(self, a: Architecture) -> None:
+        self.weight, self.epsilon, self.rms = placeholder(a.width), a.epsilon, a.rms_norm
+        self.bias = placeholder(a.width) if a.norm_bias else None
 
     def __call__(self, x: Float[Array, "rows width"]) -> Float[Array, "rows width"]:
-        return _standardise(x, self.epsilon) * self.weight[...] + self.bias[...]
+        y = _standardise(x, self.epsilon, not self.rms) * self.weight[...]
+        return y if self.bias is None else y + self.bias[...]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _standardise(x: Float[Array, "rows width"], epsilon: float) -> Float[Array, "rows width"]:
-    return _standardise_forward(x, epsilon)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _standardise(x: Float[Array, "rows width"], epsilon: float, centre: bool) -> Float[Array, "rows width"]:
+    return _standardise_forward(x, epsilon, centre)[0]
 
 
-def _standardise_forward(x: Array, epsilon: float) -> tuple[Array, tuple[Array, Array]]:
-    centred = x - x.mean(-1, keepdims=True)
-    scale = lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon)
-    y = centred * scale
+def _standardise_forward(x: Array, epsilon: float, centre: bool) -> tuple[Array, tuple[Array, Array]]:
+    x = x - x.mean(-1, keepdims=True) if centre else x
+    scale = lax.rsqrt((x * x).mean(-1, keepdims=True) + epsilon)
+    y = x * scale
     return y, (y, scale)
 
 
-def _standardise_backward(_: float, kept: tuple[Array, Array], g: Array) -> tuple[Array]:
+def _standardise_backward(_: float, centre: bool, kept: tuple[Array, Array], g: Array) -> tuple[Array]:
     y, scale = kept
-    return (scale * (g - g.mean(-1, keepdims=True) - y * (g * y).mean(-1, keepdims=True)),)
+    centred = g - g.mean(-1, keepdims=True) if centre else g
+    return (scale * (centred - y * (g * y).mean(-1, keepdims=True)),)
 
 
 _standardise.defvjp(_standardise_forward, _standardise_backward)
@@ -111,29 +134,3 @@ def _scramble(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
     """MurmurHash3's finaliser, less its last shift, which leaves the high bits as they are."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     return (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-
-
-def attention(
-    query: Float[Array, "tokens heads depth"],
-    key: Float[Array, "tokens heads depth"],
-    value: Float[Array, "tokens heads depth"],
-    batch: Batch,
-    dtype: np.dtype,
-    rate: float,
-    seed: Seed,
-) -> Float[Array, "tokens heads depth"]:
-    """Softmax attention within each text of a packed batch."""
-    query = query / math.sqrt(query.shape[-1])
-    heads = lax.iota(jnp.uint32, query.shape[1])[:, None] * _HEAD_STRIDE
-    outputs, first = [], 0
-    for count, width in batch.shape:
-        part = slice(first, first + count * width)
-        q, k, v = (x[part].reshape(count, width, *x.shape[1:]).swapaxes(1, 2) for x in (query, key, value))
-        text, origins = (x[part].reshape(count, 1, width) for x in (batch.segments, batch.origins))
-        scores = matmul_t(q, k, dtype) + jnp.where(text[..., :, None] == text[..., None, :], 0, -1e30)
-        weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
-        kept = dropout(weights, rate, seed, 2, origins, (origins + heads)[..., None, :])
-        mixed = matmul_t(kept, v.mT, dtype) / weights.sum(-1, keepdims=True)
-        outputs.append(mixed.swapaxes(1, 2).reshape(-1, *query.shape[1:]))
-        first += count * width
-    return jnp.concatenate(outputs)

@@ -8,6 +8,8 @@ import numpy as np
 from jaxtyping import Int
 from tokenizers import Tokenizer
 
+from sibe_jax.encoders.architecture import Architecture
+
 # Bounds the tokenizer's own per-token records.
 _TEXTS_AT_ONCE = 8192
 
@@ -24,13 +26,16 @@ class Tokens:
 
 
 def tokenize(
-    tokenizer: Tokenizer, texts: Sequence[str], max_length: int, padding_id: int | None, whole: bool = False
+    tokenizer: Tokenizer,
+    texts: Sequence[str],
+    max_length: int,
+    architecture: Architecture,
+    whole: bool = False,
 ) -> Tokens:
-    """`padding_id` selects RoBERTa's positions: they start after it, and skip that token.
-
-    A text that is too long is cut, or with `whole` becomes several windows.
-    """
+    """A text that is too long is cut, or with `whole` becomes several windows."""
     tokenizer.no_padding()
+    # RoBERTa's positions start after this id, and skip that token.
+    padding_id, ends = architecture.position_padding_id, _special_ends(tokenizer)
     if whole:
         tokenizer.no_truncation()
     else:
@@ -41,8 +46,9 @@ def tokenize(
     for first in range(0, len(texts), _TEXTS_AT_ONCE):
         rows, encodings = [], tokenizer.encode_batch_fast(list(texts[first : first + _TEXTS_AT_ONCE]))
         for text, encoding in enumerate(encodings, first):
-            row = encoding.ids
-            windows = [row] if len(row) <= max_length else _windows(row, max_length)[: None if whole else 1]
+            row = encoding.ids or [architecture.blank_id]
+            windows = [row] if len(row) <= max_length else _windows(row, max_length, *ends)
+            windows = windows if whole else windows[:1]
             truncated += len(row) > max_length and not whole
             rows += windows
             owners += [text] * len(windows)
@@ -58,8 +64,16 @@ def tokenize(
     return Tokens(ids, positions.astype(np.int32), starts, sizes, truncated, np.array(owners, np.int64))
 
 
-def _windows(ids: list[int], max_length: int) -> list[list[int]]:
-    """Each has the text's two special tokens, and repeats the last quarter of the one before."""
-    body, size = ids[1:-1], max_length - 2
-    overlap = size // 4
-    return [[ids[0], *body[i : i + size], ids[-1]] for i in range(0, len(body) - overlap, size - overlap)]
+def _special_ends(tokenizer: Tokenizer) -> tuple[int, int]:
+    """How many special tokens it puts before a text, and how many after."""
+    added = tokenizer.encode("a").special_tokens_mask
+    before = sum(itertools.takewhile(bool, added))
+    return before, sum(added) - before
+
+
+def _windows(ids: list[int], max_length: int, before: int, after: int) -> list[list[int]]:
+    """Each has the text's special tokens, and repeats the last quarter of the one before."""
+    end, size = len(ids) - after, max_length - before - after
+    body, overlap = ids[before:end], size // 4
+    starts = range(0, len(body) - overlap, size - overlap)
+    return [ids[:before] + body[start : start + size] + ids[end:] for start in starts]

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,69 +13,74 @@ import safetensors
 import safetensors.numpy
 from jaxtyping import Array, Float
 
-from sibe_jax.encoders.families import EMBEDDING_NAMES, EXPECTED_UNUSED, Family
+from sibe_jax.encoders.architecture import Family
 from sibe_jax.encoders.hub import TOKENIZER_FILES, Checkpoint
-from sibe_jax.encoders.model import Embeddings, Layer, Stage, build_stages
+from sibe_jax.encoders.model import Head, Layer, Stage, build_stages
 from sibe_jax.errors import InputError
 from sibe_jax.runtime.precision import wide
 from sibe_jax.runtime.trees import leaf_name
 
 
-def weight_names(stages: Sequence[Stage], family: Family) -> list[str]:
-    """The Hugging Face name of each array in `jax.tree.leaves(stages)`."""
-    names = []
+def _places(stages: Sequence[Stage], family: Family) -> Iterator[tuple[Stage, str]]:
+    """For each array in `jax.tree.leaves(stages)`, its stage and its Hugging Face name."""
     for index, stage in enumerate(stages):
-        if isinstance(stage, Embeddings):
-            prefix, table = family.body_prefix, EMBEDDING_NAMES
-        elif isinstance(stage, Layer):
-            prefix, table = f"{family.body_prefix}{family.layer_prefix}.{index - 1}.", family.layer_names
-        else:
-            prefix, table = "", family.head_names
+        table = {module: family.body_prefix + name for module, name in family.body_names.items()}
+        if isinstance(stage, Layer):
+            prefix = f"{family.body_prefix}{family.layer_prefix}.{index - 1}."
+            table |= {module: prefix + name for module, name in family.layer_names.items()}
+        elif isinstance(stage, Head):
+            table = family.head_names
         for path, _ in jax.tree.leaves_with_path(stage):
             module, *rest = leaf_name(path).split(".")
-            names.append(prefix + ".".join([table[module], *rest]))
-    return names
+            yield stage, ".".join([table[module], *rest])
 
 
 def named_weights(stages: Sequence[Stage], family: Family) -> dict[str, Float[np.ndarray, "..."]]:
-    return dict(zip(weight_names(stages, family), map(np.asarray, jax.tree.leaves(stages)), strict=True))
+    names = (name for _, name in _places(stages, family))
+    return dict(zip(names, map(np.asarray, jax.tree.leaves(stages)), strict=True))
 
 
 def load_stages(
-    checkpoint: Checkpoint, classes: int, dtype: np.dtype, new_head_seed: int | None = None
+    checkpoint: Checkpoint,
+    classes: int,
+    dtype: np.dtype,
+    new_head_seed: int | None = None,
+    frozen: bool = False,
 ) -> list[Stage]:
     """Loads a model whole: a missing, misshapen or unexpectedly unused weight is an error.
 
-    With `new_head_seed` the model is for training: its weights stay wide, and head weights that the
-    checkpoint lacks are drawn as Hugging Face draws them.
+    With `new_head_seed` the model is for training: head weights that the checkpoint lacks are drawn as
+    Hugging Face draws them, and the layers' weights stay wide unless they are `frozen`.
     """
     family, training = checkpoint.family, new_head_seed is not None
     stages = build_stages(checkpoint.architecture, classes, dtype)
-    head = tuple(name.removeprefix(family.body_prefix) + "." for name in family.head_names.values())
     random = np.random.default_rng(new_head_seed)
     with contextlib.ExitStack() as files:
         stored = _open(checkpoint, files)
 
-        def load(name: str, shape: tuple[int, ...]) -> Array:
+        def load(stage: Stage, name: str, shape: tuple[int, ...]) -> Array:
             file, key = stored.pop(name, (None, None))
             found = None if file is None else tuple(file.get_slice(key).get_shape())
             if file is not None and found == shape:
                 array = file.get_tensor(key)
-            elif training and name.startswith(head):
+            elif training and isinstance(stage, Head):
                 spread = checkpoint.config.get("initializer_range", 0.02) if len(shape) == 2 else 0
-                array = random.normal(0, spread, shape).astype(np.float32)
+                array = random.normal(name.endswith("norm.weight"), spread, shape).astype(np.float32)
             else:
                 problem = "is missing" if found is None else f"has shape {found}, not {shape}"
                 raise InputError(f"Model {checkpoint.name}: weight {name} {problem}.")
-            is_operand = len(shape) == 2 and not name.startswith(("embeddings.", *head)) and not training
+            is_operand = len(shape) == 2 and isinstance(stage, Layer) and (frozen or not training)
             return jax.device_put(array.astype(dtype if is_operand else wide(dtype), copy=False))
 
         shapes, structure = jax.tree.flatten(stages)
-        names = [name.removeprefix(family.body_prefix) for name in weight_names(stages, family)]
-        arrays = [load(name, leaf.shape) for name, leaf in zip(names, shapes, strict=True)]
-    other_heads = ("classifier.", "pre_classifier.", "qa_outputs.")
-    if unused := sorted(name for name in stored if not name.startswith(EXPECTED_UNUSED + other_heads)):
-        raise InputError(f"Model {checkpoint.name} has {len(unused)} unused weights, such as {unused[0]}.")
+        arrays = [
+            load(stage, name.removeprefix(family.body_prefix), leaf.shape)
+            for (stage, name), leaf in zip(_places(stages, family), shapes, strict=True)
+        ]
+    heads = (*(f"{name}." for name in family.head_names.values()), "classifier.", "qa_outputs.")
+    unused = [n for n in stored if not n.startswith(heads) and not any(part in n for part in family.unused)]
+    if unused:
+        raise InputError(f"Model {checkpoint.name} has {len(unused)} unused weights, such as {min(unused)}.")
     return jax.tree.unflatten(structure, arrays)
 
 
@@ -106,7 +111,7 @@ def save_stages(stages: Sequence[Stage], source: Checkpoint, labels: Sequence[st
     }
     safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
     config = {k: v for k, v in source.config.items() if k not in ("_name_or_path", "torch_dtype")}
-    config["architectures"] = [family.class_prefix + ("ForSequenceClassification" if labels else "Model")]
+    config["architectures"] = [source.class_name(head=bool(labels))]
     config["dtype"] = str(next(iter(weights.values())).dtype)
     if labels:
         config["id2label"] = dict(enumerate(labels))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sibe_jax.classifier.labels import DEFINITION
 from sibe_jax.corpus.columns import normal_name
 from sibe_jax.corpus.formats.spreadsheets import read_delimited, read_xlsx
 from sibe_jax.corpus.labels import parse_labels
@@ -26,7 +27,7 @@ _HEADINGS = {
 }
 _UNSURE = ("?", "-", "na", "n/a", "unsure")
 _MOST_CELL_CHARACTERS = 16_000  # Excel holds 32,767 UTF-16 units, and an emoji takes two.
-INSTRUCTIONS = """\
+INSTRUCTIONS = f"""\
 How to code these messages
 
 Work alone, and judge each message by its text only. Some messages may be offensive.
@@ -34,9 +35,7 @@ Links, handles and contact details are masked.
 
 1. Under "conspiratorial", write yes if the message puts forward or endorses a conspiracy theory, and \
 no if not.
-A conspiracy theory is "a narrative accusing agent(s) of specific actions serving secretive and malevolent \
-objectives" (Diab et al. 2024).
-Criticism, distrust or a false claim is not enough. Nor is reporting or mocking a theory.
+{DEFINITION}
 
 2. Then read the archetype's name and keywords. Under "fits_archetype", write yes if the message is about \
 that subject or tells that story, whichever side it takes, and no if not.

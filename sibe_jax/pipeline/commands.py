@@ -37,6 +37,8 @@ class Recipe:
     def beside(self, config: Config, stored: Mapping[str, Any], keep_classifier: bool) -> Config:
         """In a workdir, a recipe's name chooses stage 2: the other settings stay."""
         kept = ("seed", "precision", *["classifier."] * keep_classifier)
+        # An older workdir lacks the newer settings, and was made as their plain values say.
+        stored = Config().override(stored).flat()
         config = self.keeping(config, stored, ("long_texts", "devices."))
         return config.override(
             {name: x for name, x in stored.items() if name.startswith(kept)} | dict(self.changes)
@@ -85,7 +87,7 @@ def opened(
         yield Pipeline(folder, config)
 
 
-def _check_present(inputs: Paths) -> None:
+def check_present(inputs: Paths) -> None:
     """Before a workdir is made for them. An address is fetched only once, later."""
     if local := [path for path in inputs if "://" not in str(path)]:
         list_files(local)
@@ -107,14 +109,14 @@ def run(
     """Every stage. Returns the archetype table and the checks on it, as text."""
     if sum(source is not None for source in (labelled, classifier, options.belief_column)) != 1:
         raise InputError("Give exactly one of --labelled, --classifier and --belief_column.")
-    _check_present(inputs)
+    check_present(inputs)
     with opened(
         workdir, Recipe(recipe.name or "default", recipe.changes), starts=True, trains=True
     ) as pipeline:
         pipeline.use_classifier(classifier, options.positive_label if classifier else None)
         finetune = None
         if labelled is not None:
-            finetune = pipeline.prepare_finetune(labelled, dataclasses.replace(options, group_column=None))
+            finetune = pipeline.prepare_finetune(labelled, options)
         pipeline.check(download=False)
         check_lexicon(pipeline)
         pipeline.ingest(inputs, options, for_fitting=True)
@@ -135,7 +137,7 @@ def demo(workdir: str | Path, recipe: Recipe) -> str:
 
 
 def ingest(inputs: Paths, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS) -> str:
-    _check_present(inputs)
+    check_present(inputs)
     with opened(workdir, recipe, starts=True) as pipeline:
         pipeline.ingest(inputs, options, for_fitting=False)
         if options.belief_column is not None:
@@ -149,8 +151,9 @@ def finetune(
 ) -> str:
     with opened(workdir, recipe, starts=True, trains=True) as pipeline:
         pipeline.goal = "finetune"
-        epochs = pipeline.prepare_finetune(labelled, options)().facts["epochs"]
+        facts = pipeline.prepare_finetune(labelled, options)().facts
         pipeline.remember()
+        epochs = [*facts["epochs"], facts["validation"] | {"epoch": f"saved: {facts['validation']['epoch']}"}]
         rows = [{name: score for name, score in epoch.items() if name != "confusion"} for epoch in epochs]
         return f"{markdown(rows)}\nWrote {pipeline.workdir.address('classifier')}"
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from sibe_jax.encoders.families import Architecture
+from sibe_jax.encoders.architecture import Architecture
 from sibe_jax.settings import Config
 
 GIB = 2**30
@@ -49,13 +49,9 @@ class Size:
     characters: int
 
 
-def _layer_weights(a: Architecture) -> int:
-    return a.depth * (4 * a.width + 2 * a.inner_width) * a.width
-
-
 def _token_flop(a: Architecture, lengths: Sequence[int]) -> float:
     """Of one forward pass over texts of these lengths."""
-    return sum(n * (2 * _layer_weights(a) + 4 * a.depth * a.width * n) for n in lengths)
+    return sum(map(a.forward_flop, lengths))
 
 
 def _share_of_limit(a: Architecture) -> float:
@@ -66,7 +62,10 @@ def _share_of_limit(a: Architecture) -> float:
 def finetuning(a: Architecture, lengths: Sequence[int], texts: int, config: Config, machine: Machine) -> Cost:
     """`lengths` are those of a sample of the texts."""
     settings, layout = config.classifier, config.devices
-    flop = 3 * _token_flop(a, lengths) / len(lengths) * texts * settings.epochs
+    # Frozen weights need no gradient.
+    flop = (
+        (2.3 if settings.lora_rank else 3) * _token_flop(a, lengths) / len(lengths) * texts * settings.epochs
+    )
     seconds = 15 + flop * (1 - settings.validation_share) / (
         0.7 * _share_of_limit(a) * machine.transformer_flops
     )
@@ -76,8 +75,9 @@ def finetuning(a: Architecture, lengths: Sequence[int], texts: int, config: Conf
     row = sum(n * n for n in lengths) / sum(lengths)
     layer = tokens * (18 * a.width + 4 * a.inner_width + 6 * a.heads * row)
     activations = 2 * layer + a.depth * (4 * tokens * a.width if layout.rematerialise else layer)
-    # The weights, their gradient and Adam's two moments.
-    state = 16.0 * (_layer_weights(a) + min(a.vocabulary, 20 * texts) * a.width)
+    # The weights, their gradient, Adam's two moments and any copies; or frozen weights and merged ones.
+    copies = 2 if settings.lora_rank else 4 + settings.keep_best + (settings.average_share > 0)
+    state = 4.0 * copies * (a.layer_weights + min(a.vocabulary, 20 * texts) * a.width)
     state /= machine.devices if layout.shard_weights else 1
     return Cost("finetune", seconds, 8 * a.vocabulary * a.width, state + activations)
 
@@ -89,7 +89,7 @@ def encoding(
     flop = _token_flop(a, lengths) / len(lengths) * size.nodes
     seconds = 2 + flop / (_share_of_limit(a) * machine.transformer_flops)
     host = 3 * size.characters + 100 * size.nodes + 8 * kept * min(size.nodes, 30_000)
-    return Cost(name, seconds, host, 4 * (_layer_weights(a) + a.vocabulary * a.width))
+    return Cost(name, seconds, host, 4 * (a.layer_weights + a.vocabulary * a.width))
 
 
 def after_encoding(size: Size, width: int, config: Config, machine: Machine) -> list[Cost]:

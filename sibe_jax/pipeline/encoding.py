@@ -32,15 +32,12 @@ def write_classifier(
     tuned = finetune(
         find_checkpoint(config.classifier.model),
         labelled.texts,
-        labelled.labels,
-        config.classifier,
-        config.precision,
-        config.seed,
-        config.devices,
+        labelled.targets,
+        config,
         Checkpoints(partial, config.devices.checkpoint_seconds),
         Scalars(tensorboard),
     )
-    confusion = tuned.epochs[-1]["confusion"]
+    confusion = tuned.validation["confusion"]
     if not all(map(sum, zip(*confusion, strict=True))):
         raise InputError(
             "The classifier collapsed: it gives every validation text one label. Add labelled messages,"
@@ -48,7 +45,8 @@ def write_classifier(
         )
     if hosts.is_writer():
         tuned.encoder.save_pretrained(out / "classifier")
-        validation = json.dumps({"format": 1, "confusion": confusion})
+        record = {"format": 1, "confusion": confusion, "labelling_models": labelled.labelling_models}
+        validation = json.dumps(record)
         (out / "classifier" / "sibe_validation.json").write_text(validation + "\n", encoding="utf-8")
     return {
         "settings": {**config.classifier.model_dump(), "seed": config.seed},
@@ -56,7 +54,8 @@ def write_classifier(
         "validation_texts": tuned.validation_texts,
         "truncated_training_texts": tuned.truncated,
         "dropped": labelled.dropped,
-        "validation": tuned.epochs[-1],
+        "labelling_models": list(labelled.labelling_models),
+        "validation": tuned.validation,
         "epochs": tuned.epochs,
     }
 

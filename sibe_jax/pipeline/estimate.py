@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from sibe_jax.departures import LORA
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import costs, files
@@ -110,7 +111,8 @@ def _remedies(config: Config) -> Iterator[dict[str, Any]]:
         name: load_config("small").flat()[name] for name in ("classifier.model", "classifier.learning_rate")
     }
     encoder = {"embed.model": SENTENCE_ENCODER}
-    for models, graph, layout in itertools.product(({}, encoder, small, small | encoder), graphs, layouts):
+    choices = {}, encoder, LORA, small, small | encoder
+    for models, graph, layout in itertools.product(choices, graphs, layouts):
         yield {**models, **graph, **layout}
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from sibe_jax.archetypes.edits import Edits
 from sibe_jax.classifier.labels import belief_probabilities, positive_column
-from sibe_jax.corpus import ReadOptions, list_files, read_labelled, shown
+from sibe_jax.corpus import Labelled, ReadOptions, list_files, read_labelled, shown
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.features import languages
@@ -114,16 +114,23 @@ class Pipeline(Models):
 
     def prepare_finetune(self, path: str | Path, options: ReadOptions) -> Callable[[], Result]:
         """Checks the labelled file and the model now, and returns the long work."""
-        labelled, config = read_labelled(path, options), self.config
+        labelled = read_labelled(path, options)
         checks.check_labelled(shown(path), labelled.labels)
-        self.workdir.check_free("finetune", files.OUTPUTS["finetune"])
-        model = self.identity(config.classifier.model)
-        if Path(config.classifier.model).resolve() == (self.workdir / "classifier").resolve():
-            raise InputError("classifier.model is this workdir's own classifier: use another workdir.")
-        self.use_classifier(FINETUNED)
+        return self.prepare_finetune_on(labelled)
 
-        data = labelled.texts, labelled.labels.tolist()
-        key = key_of((data, model, config.classifier.model_dump(), config.precision, config.seed))
+    def check_trainable(self) -> None:
+        self.workdir.check_free("finetune", files.OUTPUTS["finetune"])
+        find_checkpoint(model := self.config.classifier.model)
+        if Path(model).resolve() == (self.workdir / "classifier").resolve():
+            raise InputError("classifier.model is this workdir's own classifier: use another workdir.")
+
+    def prepare_finetune_on(self, labelled: Labelled) -> Callable[[], Result]:
+        self.check_trainable()
+        self.use_classifier(FINETUNED)
+        config = self.config
+        data = labelled.texts, labelled.targets.tolist(), *labelled.labelling_models
+        model, whole = self.identity(config.classifier.model), ["whole"] * (config.long_texts == "whole")
+        key = key_of((data, model, config.classifier.key(), config.precision, config.seed, *whole))
 
         def build(out: Path) -> dict[str, Any]:
             from sibe_jax.pipeline.encoding import write_classifier

@@ -20,10 +20,18 @@ from sibe_jax.runtime.writer import on_writer
 Confusion = list[list[int]]
 Row = dict[str, Any]
 _ADVICE = " For corrected shares, have people code a sample: see `sibe sample`."
+_UNCORRECTED = "The share is the classifier's: that of the messages it flags, not corrected for its errors."
+_MODEL_LABELLED = (
+    f"{_UNCORRECTED} It was trained on model-labelled texts, so its errors against people's judgement are"
+    f" unknown, and no range can be given.{_ADVICE}"
+)
 
 
 def prevalence(pipeline: Pipeline) -> Result:
-    clustered, workdir, confusion = pipeline.cluster(), pipeline.workdir, measured_error(pipeline)
+    clustered, workdir = pipeline.cluster(), pipeline.workdir
+    confusion, models = measured_error(pipeline)
+    # Agreement with another model says nothing of how often either is right.
+    agreement, confusion = (confusion, None) if models else (None, confusion)
     records = on_writer(
         lambda: [file_digest(workdir / f"stages/{name}.json") for name in record_names(workdir, "coding-")]
     )
@@ -31,6 +39,8 @@ def prevalence(pipeline: Pipeline) -> Result:
 
     def build(out: Path) -> dict[str, Any]:
         facts = _uncoded(pipeline, clustered.facts["archetypes"], source, confusion)
+        if agreement:
+            facts |= {"note": _MODEL_LABELLED, "model_labelled": {"models": models, "confusion": agreement}}
         if record_names(workdir):
             from sibe_jax.pipeline.corrected import add_coding
 
@@ -39,31 +49,34 @@ def prevalence(pipeline: Pipeline) -> Result:
         write_csv(out / "prevalence.csv", columns_of(rows), rows)
         return facts
 
-    key = key_of(clustered.digest, clustered.facts["archetypes"], source, confusion, records)
+    key = key_of(
+        clustered.digest, clustered.facts["archetypes"], source, confusion, records, models, agreement
+    )
     return workdir.stage("prevalence", key, files.OUTPUTS["prevalence"], build)
 
 
-def measured_error(pipeline: Pipeline) -> Confusion | None:
-    """[[tn, fp], [fn, tp]] on the validation texts of a classifier that sibe trained."""
+def measured_error(pipeline: Pipeline) -> tuple[Confusion | None, list[str]]:
+    """Of a classifier that sibe trained: [[tn, fp], [fn, tp]], and the models that gave its labels."""
     if pipeline.classifier is None:
-        return None
+        return None, []
     if pipeline.classifier == FINETUNED:
-        return (pipeline.workdir.read("finetune") or {})["facts"]["validation"]["confusion"]
+        facts = (pipeline.workdir.read("finetune") or {})["facts"]
+        return facts["validation"]["confusion"], facts.get("labelling_models", [])
     checkpoint = find_checkpoint(pipeline.locate(pipeline.classifier))
     if not (path := checkpoint.folder / "sibe_validation.json").exists():
-        return None
+        return None, []
     try:
         record = json.loads(path.read_text(encoding="utf-8"))
         version, confusion = record["format"], np.array(record.get("confusion", ()))
+        models = list(map(str, record.get("labelling_models", ())))
     except (ValueError, KeyError, TypeError):
         version, confusion = 1, np.array(())
     if version != 1:
         raise InputError(f"{path} is in format {version}: upgrade sibe-jax to open it.")
     if confusion.shape != (2, 2) or confusion.dtype.kind != "i" or confusion.min() < 0:
         raise InputError(f"{path} is damaged: restore it, or delete it to go on with no measured error.")
-    return (
-        confusion if positive_column(checkpoint, pipeline.positive_label) else np.flip(confusion)
-    ).tolist()
+    positive = positive_column(checkpoint, pipeline.positive_label)
+    return (confusion if positive else np.flip(confusion)).tolist(), models
 
 
 def _uncoded(
@@ -94,12 +107,13 @@ def _uncoded_note(source: str, confusion: Confusion | None) -> str:
             "The share is that of the messages which the belief column marks, with a 95% binomial (Wilson)"
             " interval. The interval takes the column's labels as true and the messages as independent."
         )
-    opening = "The share is the classifier's: that of the messages it flags, not corrected for its errors."
     if confusion is None:
-        return f"{opening} This classifier came with no measured error, so no range can be given.{_ADVICE}"
+        return (
+            f"{_UNCORRECTED} This classifier came with no measured error, so no range can be given.{_ADVICE}"
+        )
     (true_0, false_1), (false_0, true_1) = confusion
     return (
-        f"{opening} In validation it flagged {false_1} of {true_0 + false_1} other texts, and missed"
+        f"{_UNCORRECTED} In validation it flagged {false_1} of {true_0 + false_1} other texts, and missed"
         f" {false_0} of {false_0 + true_1} conspiratorial ones. The range holds the true share if the"
         " classifier errs no more often in that archetype than those counts allow (their 95% limits). It may"
         f" err more on some subjects, or on messages unlike its training texts.{_ADVICE}"

@@ -27,6 +27,14 @@ def _labels(metrics: Metrics) -> Iterator[Check]:
         if both := metrics["belief"]["texts_labelled_both_ways"]:
             finding += f" Copies of {counted(both, 'text')} are labelled both ways."
         yield Check("Belief labels", NOTE, finding)
+    elif copied := metrics["prevalence"].get("model_labelled"):
+        scores = confusion_scores(copied["confusion"])
+        finding = (
+            f"It was trained on texts that were model-labelled, by {' and '.join(copied['models'])}. On held-out"
+            f" ones it agrees with {percent(scores['accuracy'])} of those labels (MCC {scores['mcc']:.2f})."
+            " That doesn't measure how often either is right."
+        )
+        yield Check("Classifier", CAUTION, finding)
     elif confusion := metrics["prevalence"].get("validation"):
         scores, ((true_0, false_1), (false_0, true_1)) = confusion_scores(confusion), confusion
         texts = true_0 + false_1 + false_0 + true_1

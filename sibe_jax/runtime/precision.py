@@ -86,3 +86,15 @@ def _backward(dtype: np.dtype, operands: tuple[Array, Array], cotangent: Array) 
 
 
 matmul_t.defvjp(_forward, _backward)
+
+
+@jax.custom_vjp
+def frozen_matmul_t(a: Float[Array, "m k"], b: Float[Array, "n k"]) -> Float[Array, "m n"]:
+    """`matmul_t` at the precision of `b`, which gets no gradient: the backward pass keeps nothing new."""
+    return _forward(a, b, b.dtype)[0]
+
+
+frozen_matmul_t.defvjp(
+    lambda a, b: (frozen_matmul_t(a, b), b),
+    lambda b, cotangent: (_product(cotangent.astype(b.dtype), row_major(b)), None),
+)

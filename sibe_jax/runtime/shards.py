@@ -51,7 +51,8 @@ def gathered(tree: Tree, lengths: Lengths) -> Tree:
 
 def zeros_like(tree: Tree) -> Tree:
     """Split as `tree` is, which XLA wouldn't do by itself."""
-    return _zeros(tree, jax.tree.leaves(tree)[0].sharding)
+    leaves = jax.tree.leaves(tree)
+    return _zeros(tree, leaves[0].sharding) if leaves else tree
 
 
 _replicated = jax.jit(lax.with_sharding_constraint, static_argnums=1)

@@ -118,6 +118,9 @@ class Workdir:
                 shutil.rmtree(other)
         return folder
 
+    def has_checkpoint(self, name: str) -> bool:
+        return any((self._partial / name).glob("*/latest.json"))
+
     def stage(
         self, name: str, key: str, outputs: tuple[str, ...], build: Build, on_all_hosts: bool = False
     ) -> Result:

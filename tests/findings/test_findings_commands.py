@@ -111,7 +111,7 @@ def test_only_a_classifier_with_a_measured_error_gets_a_range(workdir, tiny_mode
         assert tuple(found["rows"][-1][name] for name in ("share", "low", "high")) == expected
         assert "flagged 10 of 100" in found["note"] and "missed 5 of 50" in found["note"]
         pipeline.use_classifier(str(folder), "other")
-        assert measured_error(pipeline) == [[45, 5], [10, 90]]
+        assert measured_error(pipeline) == ([[45, 5], [10, 90]], [])
         for content, message in (
             ('{"format": 1, "confusion": [1]}', "damaged"),
             ('{"format": 2}', "format 2"),

@@ -58,7 +58,8 @@ def finetune(model: str, texts: str, count: int, steps: int) -> Result:
 
     checkpoint, (sample, labels) = find_checkpoint(model), work.read_texts(texts, count)
     encoder = Encoder(checkpoint, load_stages(checkpoint, 2, jnp.dtype("bfloat16"), 0), "01", work.MAX_LENGTH)
-    trainer, batches = Trainer(encoder, sample, labels, 2e-5, 1.0, 0), work.random_batches(len(sample))
+    trainer = Trainer(encoder, sample, labels, load_config("paper").classifier, 0)
+    batches = work.random_batches(len(sample))
     lengths, plans = trainer.tokens.lengths, trainer.plan(batches)
     chosen = work.typical(batches, lengths.tolist(), steps)
 

@@ -110,7 +110,9 @@ def finetune(model: str, texts: str, count: int, steps: int, grouped: bool, comp
         finetuning.grouped_batches(lengths, work.BATCH_SIZE) if grouped else work.random_batches(len(sample))
     )
     chosen = [batches[index] for index in work.typical(batches, lengths, steps)]
-    losses = finetuning.finetune(transformer, sample, labels, chosen * 100, bfloat16=True, fused=True)
+    losses = finetuning.finetune(
+        transformer, sample, labels, chosen * 100, load_config("paper").classifier, bfloat16=True, fused=True
+    )
     # The first step also tokenises, and allocates the optimiser's state.
     first_step = _seconds(lambda: next(losses))
     result = measure(lambda: list(itertools.islice(losses, len(chosen))), compiled)

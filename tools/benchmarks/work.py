@@ -28,9 +28,8 @@ def token_work(
     model: str, lengths: Sequence[int] | Int[np.ndarray, " texts"], passes: int
 ) -> dict[str, float]:
     """Real tokens, and the FLOP of their matmuls: padding is not work. Training takes three passes."""
-    a, sizes = find_checkpoint(model).architecture, np.asarray(lengths, np.float64)
-    per_token = 8 * a.width**2 + 4 * a.width * a.inner_width + 4 * a.width * sizes
-    return {"units": float(sizes.sum()), "flop": passes * a.depth * float(sizes @ per_token)}
+    flop = sum(map(find_checkpoint(model).architecture.forward_flop, map(int, lengths)))
+    return {"units": float(sum(lengths)), "flop": float(passes * flop)}
 
 
 def typical(batches: Sequence[Int[np.ndarray, " batch"]], lengths: Sequence[int], count: int) -> list[int]:

@@ -43,7 +43,7 @@ def forward(case: Case, precision: str) -> Results:
         x, texts = None, np.take_along_axis(slots, np.reshape(batch.segments, (len(slots), -1)), 1).ravel()
         for stage, of_text in zip(stages, layers, strict=True):
             x = apply_stage(stage, x, batch)
-            of_text |= {text: np.asarray(x)[texts == text] for text in members[members != EMPTY]}
+            of_text |= {text: np.asarray(x.rows)[texts == text] for text in members[members != EMPTY]}
     results = {f"layer {n}": [of_text[i] for i in sorted(of_text)] for n, of_text in enumerate(layers)}
     return results | {"vectors": list(encoder.encode(case.sample)), "logits": [encoder.logits(case.sample)]}
 
@@ -53,7 +53,7 @@ def gradients(case: Case, precision: str) -> Results:
     # Packed with the others, the first batch has a shape that fine-tuning compiles anyway.
     loss, stages, _ = trainer.gradients(trainer.plan(case.batches)[0])
     named = named_weights(stages, family)
-    name = next(name for name in named if "word_embeddings" in name)
+    name = family.body_prefix + family.body_names["words"]
     words = np.zeros((trainer.encoder.checkpoint.architecture.vocabulary, named[name].shape[1]), loss.dtype)
     words[trainer.word_ids] = named[name]
     return {"loss": [np.asarray(loss)], "gradients": by_module(named | {name: words})}
@@ -71,7 +71,7 @@ def _trainer(case: Case, precision: str) -> Trainer:
     checkpoint = find_checkpoint(case.model)
     stages = load_stages(checkpoint, len(LABELS), resolve_precision(precision), new_head_seed=0)
     encoder = Encoder(checkpoint, stages, LABELS, case.max_length)
-    return Trainer(encoder, case.texts, case.labels, FINETUNING.learning_rate, FINETUNING.clip_norm, None)
+    return Trainer(encoder, case.texts, case.labels, FINETUNING, None)
 
 
 def graph(nodes: Nodes, precision: str) -> tuple[Graph, dict]:

@@ -45,12 +45,9 @@ def gradients(case: Case, precision: str) -> Results:
 
 
 def finetuning(case: Case, precision: str) -> Results:
-    transformer, rates = (
-        _load(case, precision, training=True),
-        (FINETUNING.learning_rate, FINETUNING.clip_norm),
-    )
+    transformer = _load(case, precision, training=True)
     options = {"dropout": False, "bfloat16": precision == "bfloat16", "fused": True}
-    losses = list(finetune(transformer, case.texts, case.labels, case.batches, *rates, **options))
+    losses = list(finetune(transformer, case.texts, case.labels, case.batches, FINETUNING, **options))
     return {"losses": list(np.array(losses)), "weights": _by_module(transformer.model.named_parameters())}
 
 

@@ -80,9 +80,7 @@ def _train_classifier(
         for _ in range(s.epochs)
     ]
     every_batch = [batch for epoch in epochs for batch in epoch]
-    steps = finetuning.finetune(
-        transformer, texts, labels, every_batch, s.learning_rate, s.clip_norm, bfloat16=tuned, fused=tuned
-    )
+    steps = finetuning.finetune(transformer, texts, labels, every_batch, s, bfloat16=tuned, fused=tuned)
     history = []
     for batches in epochs:
         loss = float(np.mean(list(islice(steps, len(batches)))))

@@ -1,0 +1,46 @@
+"""A classifier's scores with their intervals, and the floor that any model should clear."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sibe_jax.classifier.calibration import calibration_error
+from sibe_jax.classifier.labels import confusion_of, confusion_scores
+
+SCORES = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "F1", "mcc": "MCC"}
+_RESAMPLES = 2000
+
+
+def classifier_scores(
+    labels: Int[np.ndarray, " texts"], probabilities: Float[np.ndarray, " texts"]
+) -> dict[str, Any]:
+    """Over the texts whose probability isn't NaN. Each score has a 95% bootstrap interval."""
+    answered = ~np.isnan(probabilities)
+    labels, probabilities = labels[answered], probabilities[answered]
+    confusion = confusion_of(labels, probabilities > 0.5)
+    # Resampling texts is drawing the four counts.
+    draws = np.random.default_rng(0).multinomial(len(labels), np.ravel(confusion) / len(labels), _RESAMPLES)
+    found, resampled = (
+        confusion_scores(confusion),
+        list(map(confusion_scores, draws.reshape(-1, 2, 2).tolist())),
+    )
+    row: dict[str, Any] = {"scored_texts": len(labels)}
+    for name in SCORES:
+        low, high = np.quantile([each[name] for each in resampled], [0.025, 0.975]).tolist()
+        row |= {name: found[name], f"{name}_low": low, f"{name}_high": high}
+    is_hard = np.isin(probabilities, (0, 1)).all()
+    return row | {"calibration_error": None if is_hard else calibration_error(labels, probabilities)}
+
+
+def fit_floor(texts: Sequence[str], labels: Int[np.ndarray, " texts"]) -> Any:
+    """Logistic regression on the TF-IDF of words and of runs of letters, which suit any script."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline, make_union
+
+    words = TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True)
+    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    regression = LogisticRegression(C=10, class_weight="balanced", max_iter=1000)
+    return make_pipeline(make_union(words, letters), regression).fit(texts, labels)

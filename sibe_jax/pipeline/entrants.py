@@ -1,0 +1,154 @@
+"""The kinds of model that a leaderboard can hold, and how each comes to label the test texts."""
+
+import dataclasses
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from sibe_jax.classifier.labels import belief_probabilities, positive_column
+from sibe_jax.corpus import Labelled
+from sibe_jax.departures import LORA
+from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.errors import InputError
+from sibe_jax.evaluation.classifiers import fit_floor
+from sibe_jax.labelling.endpoint import Endpoint
+from sibe_jax.labelling.labeller import CACHE_NAME, label_texts, outcomes
+from sibe_jax.labelling.prompt import choose_examples
+from sibe_jax.pipeline.commands import Recipe
+from sibe_jax.pipeline.plan import FINETUNED, Pipeline
+from sibe_jax.runtime.workdir import Workdir, key_of
+from sibe_jax.settings import RECIPES, Config
+
+FLOOR = "tfidf"
+QUERIED = ("zero-shot", "few-shot")
+_KINDS = ("lora", "trained", *QUERIED)
+_PREDICTED = "stages/predicted.npy"
+
+# NaN where a model gave no label.
+Probabilities = Float[np.ndarray, " texts"]
+# Its method, times and memory.
+Facts = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Contest:
+    folder: Path
+    training: Labelled
+    test_texts: Sequence[str]
+    recipe: Recipe
+    endpoint: Endpoint | None
+    shots: int
+    positive_label: str | None
+
+    def workdir(self, name: str, *identity: Any) -> Workdir:
+        """One for each model and all that shapes it, so that no change replaces a trained model."""
+        slug = re.sub(r"[^\w.-]+", "-", Path(name).name)[-60:]
+        return Workdir(self.folder / f"{slug}-{key_of(identity)[:8]}")
+
+    @property
+    def data(self) -> str:
+        return key_of(self.training.texts, self.training.labels.tolist())
+
+
+def kind_of(entry: str) -> tuple[str, str]:
+    """An entry's kind, which is empty for one to fine-tune, and the name that follows it."""
+    kind, _, name = entry.partition(":")
+    return (kind, name) if kind in _KINDS else ("", entry)
+
+
+def enter(entry: str, contest: Contest) -> tuple[Probabilities, Facts]:
+    kind, name = kind_of(entry)
+    if entry == FLOOR:
+        return _floor(contest)
+    if kind in QUERIED:
+        return _queried(name, contest.shots * (kind == "few-shot"), contest)
+    if kind == "trained":
+        pipeline = Pipeline(contest.workdir(name, "trained", name), contest.recipe.load())
+        probabilities, facts = _classified(pipeline, name, contest.test_texts, contest.positive_label)
+        return probabilities, {"method": "as given", **facts}
+    is_recipe, changes = name in RECIPES or name.endswith(".py"), LORA if kind == "lora" else {}
+    changes = {**changes, **contest.recipe.changes, **({} if is_recipe else {"classifier.model": name})}
+    return _fine_tuned(Recipe(name if is_recipe else contest.recipe.name, changes).load(), contest)
+
+
+def _predicted(
+    workdir: Workdir, key: str, predict: Callable[[], tuple[Probabilities, Facts]]
+) -> tuple[Probabilities, Facts]:
+    def build(out: Path) -> Facts:
+        probabilities, facts = predict()
+        np.save(out / _PREDICTED, probabilities)
+        return facts
+
+    facts = workdir.stage("predict", key, (_PREDICTED,), build).facts
+    return np.load(workdir / _PREDICTED), facts | {
+        "peak_bytes": (workdir.read("predict") or {})["peak_bytes"]
+    }
+
+
+def _floor(contest: Contest) -> tuple[Probabilities, Facts]:
+    def predict() -> tuple[Probabilities, Facts]:
+        started = time.perf_counter()
+        model, fitted = fit_floor(contest.training.texts, contest.training.labels), time.perf_counter()
+        probabilities = model.predict_proba(contest.test_texts)[:, 1]
+        times = {"training_seconds": fitted - started, "labelling_seconds": time.perf_counter() - fitted}
+        return probabilities, {"method": "logistic regression", **times}
+
+    return _predicted(contest.workdir(FLOOR, contest.data), key_of(contest.test_texts), predict)
+
+
+def _fine_tuned(config: Config, contest: Contest) -> tuple[Probabilities, Facts]:
+    shaping = config.classifier.key(), config.precision, config.seed, config.long_texts
+    pipeline = Pipeline(contest.workdir(config.classifier.model, contest.data, shaping), config)
+    finetune, workdir = pipeline.prepare_finetune_on(contest.training), pipeline.workdir
+    find_checkpoint(config.classifier.model).weight_files()
+    if not workdir.finished("finetune"):
+        workdir.write("start", {"resumed": workdir.has_checkpoint("finetune")})
+    pipeline.goal = "finetune"
+    finetune()
+    probabilities, facts = _classified(pipeline, FINETUNED, contest.test_texts, None)
+    cost, rank = workdir.read("finetune") or {}, config.classifier.lora_rank
+    return probabilities, facts | {
+        "method": f"LoRA, rank {rank}" if rank else "fine-tuned",
+        "training_seconds": cost["seconds"],
+        "peak_bytes": max(cost["peak_bytes"], facts["peak_bytes"]),
+        "note": "training time is since its last checkpoint" * (workdir.read("start") or {})["resumed"],
+        "classifier": workdir.address("classifier"),
+    }
+
+
+def _classified(
+    pipeline: Pipeline, model: str, texts: Sequence[str], positive_label: str | None
+) -> tuple[Probabilities, Facts]:
+    config, checkpoint = pipeline.config, find_checkpoint(pipeline.locate(model))
+    # The flag names a class of the labelled file, which this model may call something else.
+    known = positive_label and positive_label.casefold() in map(str.casefold, checkpoint.label_names)
+    positive_label = positive_label if known else None
+    column, length = positive_column(checkpoint, positive_label), config.classifier.max_length
+
+    def predict() -> tuple[Probabilities, Facts]:
+        from sibe_jax.pipeline.encoding import load_encoder, run_encoder
+
+        encoder, started = load_encoder(checkpoint.name, length, True, config), time.perf_counter()
+        logits = run_encoder(encoder, texts, ["logits"], config, positive_label).logits
+        return belief_probabilities(logits, column), {"labelling_seconds": time.perf_counter() - started}
+
+    key = key_of(texts, pipeline.identity(model), column, length, config.precision, config.long_texts)
+    return _predicted(pipeline.workdir, key, predict)
+
+
+def _queried(model: str, shots: int, contest: Contest) -> tuple[Probabilities, Facts]:
+    if contest.endpoint is None:
+        raise InputError("It needs --endpoint.")
+    examples = choose_examples(contest.training, shots, contest.recipe.load().seed)
+    verdicts = label_texts(contest.test_texts, contest.endpoint, model, examples, contest.folder / CACHE_NAME)
+    probabilities = np.array([verdict.label for verdict in verdicts], float)
+    return probabilities, {
+        "method": f"{len(examples)}-shot",
+        "labelling_seconds": sum(verdict.answer.seconds for verdict in verdicts),
+        "note": outcomes(verdicts) if np.isnan(probabilities).any() else "",
+    }

@@ -1,0 +1,58 @@
+"""`sibe label`: a training file from a language model, for a user who has no labels."""
+
+from pathlib import Path
+
+import numpy as np
+
+from sibe_jax.corpus import ReadOptions, distinct_texts, list_files, read_corpus, read_labelled
+from sibe_jax.corpus.labelled import MODEL_MARK, SOURCE_COLUMN
+from sibe_jax.corpus.options import DEFAULT_OPTIONS
+from sibe_jax.errors import InputError
+from sibe_jax.labelling.endpoint import Endpoint
+from sibe_jax.labelling.labeller import CACHE_NAME, label_texts, outcomes
+from sibe_jax.labelling.prompt import choose_examples
+from sibe_jax.pipeline.checks import check_output
+from sibe_jax.pipeline.commands import Paths
+from sibe_jax.report.tables import columns_of, write_csv
+
+# The size of the paper's labelled set.
+SAMPLE, SHOTS = 2000, 8
+
+
+def label(
+    inputs: Paths,
+    output: str | Path,
+    endpoint: Endpoint,
+    model: str,
+    sample: int = SAMPLE,
+    examples: str | Path | None = None,
+    shots: int = SHOTS,
+    options: ReadOptions = DEFAULT_OPTIONS,
+) -> str:
+    """Few-shot with `examples`, and otherwise zero-shot. A larger sample contains a smaller one."""
+    output = Path(output)
+    check_output(output, list_files(inputs))
+    if output.exists():
+        raise InputError(f"{output} exists, and may hold corrections: choose another name, or delete it.")
+    shown = choose_examples(read_labelled(examples, options), shots, seed=0) if examples else []
+    table = read_corpus(inputs, options).table
+    distinct = distinct_texts(table["text"].to_pylist())
+    if not distinct.texts:
+        raise InputError("The input has no messages with anything to read.")
+    chosen = np.random.default_rng(0).permutation(len(distinct.texts))[:sample]
+    verdicts = label_texts(
+        [distinct.texts[i] for i in chosen], endpoint, model, shown, output.parent / CACHE_NAME
+    )
+    firsts = np.unique(distinct.index, return_index=True)[1][-len(distinct.texts) :]
+    rows = [
+        message | {"label": each.label, SOURCE_COLUMN: f"{MODEL_MARK} {model}", "outcome": each.outcome}
+        for message, each in zip(
+            table.select(["id", "chat", "text"]).take(firsts[chosen]).to_pylist(), verdicts, strict=True
+        )
+    ]
+    write_csv(output, columns_of(rows), rows)
+    flagged = sum(verdict.label == 1 for verdict in verdicts)
+    return (
+        f"Of {len(rows):,} texts drawn from {len(distinct.texts):,}: {outcomes(verdicts)}. {flagged:,} are"
+        f" conspiratorial.\nWrote {output}, which --labelled reads as model-labelled."
+    )

@@ -1,0 +1,142 @@
+"""`sibe leaderboard`: the paper's Table 2, for any models on one split."""
+
+import gc
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sibe_jax.classifier.labels import split
+from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
+from sibe_jax.corpus.options import DEFAULT_OPTIONS
+from sibe_jax.errors import InputError
+from sibe_jax.evaluation.classifiers import SCORES, classifier_scores
+from sibe_jax.labelling.endpoint import Endpoint
+from sibe_jax.pipeline import checks
+from sibe_jax.pipeline.commands import Recipe
+from sibe_jax.pipeline.entrants import FLOOR, QUERIED, Contest, enter, kind_of
+from sibe_jax.pipeline.labelling import SHOTS
+from sibe_jax.report.tables import write_csv, write_tables
+from sibe_jax.runtime.progress import log
+from sibe_jax.runtime.workdir import Workdir, key_of
+
+Row = dict[str, Any]
+TEST_SHARE = 0.2
+_OUTPUTS = ("leaderboard.csv", "leaderboard.md", "leaderboard.tex", "predictions.csv")
+
+
+def leaderboard(
+    labelled: str | Path,
+    workdir: str | Path,
+    models: Sequence[str],
+    recipe: Recipe,
+    test: str | Path | None = None,
+    balanced: int | None = None,
+    endpoint: Endpoint | None = None,
+    shots: int = SHOTS,
+    options: ReadOptions = DEFAULT_OPTIONS,
+) -> str:
+    """Without a `test` file, a fifth is held out. `balanced` trains on so many texts, half of each class."""
+    entries, seed = list(dict.fromkeys([FLOOR, *filter(None, map(str.strip, models))])), recipe.load().seed
+    if endpoint is None and (queried := [entry for entry in entries if kind_of(entry)[0] in QUERIED]):
+        raise InputError(f"{queried[0]} sends the test texts to a server: name it with --endpoint.")
+    if "://" in str(workdir):
+        raise InputError("A leaderboard's workdir must be a local folder.")
+    training, held = _split(labelled, test, balanced, seed, options)
+    folder = Workdir(Path(workdir))
+    contest = Contest(
+        folder / "models", training, held.texts, recipe, endpoint, shots, options.positive_label
+    )
+    with folder.locked():
+        folder.check_free("leaderboard", _OUTPUTS)
+        rows, predictions = [], {"text": held.texts, "label": held.labels.tolist()}
+        for entry in entries:
+            log.info("Model %d of %d: %s", len(rows) + 1, len(entries), entry)
+            row, predictions[entry] = _scored(entry, contest, held)
+            rows.append(row)
+        rows.sort(key=lambda row: -row.get("mcc", -2))
+        note = _note(training, held, entries)
+
+        def build(out: Path) -> Row:
+            texts = (
+                dict(zip(predictions, each, strict=True)) for each in zip(*predictions.values(), strict=True)
+            )
+            write_csv(out / "predictions.csv", list(predictions), texts)
+            return {"table": write_tables(out / "leaderboard", list(map(_shown, rows)), rows, note)}
+
+        table = folder.stage("leaderboard", key_of(rows, predictions, note), _OUTPUTS, build).facts["table"]
+    return f"{table}\nWrote {', '.join(_OUTPUTS)} in {folder.address()}"
+
+
+def _split(
+    labelled: str | Path, test: str | Path | None, balanced: int | None, seed: int, options: ReadOptions
+) -> tuple[Labelled, Labelled]:
+    everything = read_labelled(labelled, options)
+    if test is None:
+        rows, held_rows = split(everything.labels, TEST_SHARE, seed)
+        held = everything.take(held_rows)
+    else:
+        held = read_labelled(test, options)
+        unseen = set(everything.texts) - set(held.texts)
+        rows = np.flatnonzero([text in unseen for text in everything.texts])
+        if repeated := len(everything.texts) - len(rows):
+            log.info("%d labelled texts are in the test file too, and are left out of training", repeated)
+    if balanced:
+        random = np.random.default_rng(seed)
+        classes = [random.permutation(rows[everything.labels[rows] == label]) for label in (0, 1)]
+        if (most := 2 * min(map(len, classes))) < balanced:
+            raise InputError(f"--balanced is {balanced}, but the texts outside the test set allow {most}.")
+        rows = np.sort(np.concatenate([each[: balanced // 2] for each in classes]))
+    checks.check_labelled(f"the training part of {shown(labelled)}", everything.labels[rows])
+    return everything.take(rows), held
+
+
+def _scored(entry: str, contest: Contest, held: Labelled) -> tuple[Row, list]:
+    try:
+        probabilities, facts = enter(entry, contest)
+    except (InputError, MemoryError, RuntimeError) as error:  # The last is JAX's, for a device that is full.
+        why = " ".join(str(error).split()) or type(error).__name__
+        log.warning("%s failed: %s", entry, why)
+        return {"model": entry, "method": "failed", "note": why}, [None] * len(held.texts)
+    finally:
+        # One model's programs and weights must not count in the next one's memory.
+        if jax := sys.modules.get("jax"):
+            jax.clear_caches()
+        gc.collect()
+    row = {
+        "model": entry,
+        "method": facts["method"],
+        **classifier_scores(held.labels, probabilities),
+        **facts,
+    }
+    return row, [None if np.isnan(x) else x for x in probabilities.tolist()]
+
+
+def _shown(row: Row) -> Row:
+    cells = {"model": row["model"], "method": row["method"]}
+    if "mcc" in row:
+        for name, title in SCORES.items():
+            cells[title] = f"{row[name]:.3f} ({row[f'{name}_low']:.2f}–{row[f'{name}_high']:.2f})"
+        cells["ECE"] = row["calibration_error"]
+        for title, name in (("training s", "training_seconds"), ("labelling s", "labelling_seconds")):
+            cells[title] = f"{row[name]:,.1f}" if name in row else None
+        cells["GiB"] = f"{row['peak_bytes'] / 2**30:.1f}" if "peak_bytes" in row else None
+    return cells | ({"note": row["note"]} if row.get("note") else {})
+
+
+def _note(training: Labelled, held: Labelled, entries: Sequence[str]) -> str:
+    note = (
+        f"{len(training.texts):,} texts for training and validation ({training.labels.mean():.0%} conspiratorial),"
+        f" and {len(held.texts):,} others for the test ({held.labels.mean():.0%}). Scores are for the"
+        " conspiratorial class, over the texts that a model labelled. The 95% intervals resample the test texts,"
+        " and leave out the spread between seeds. ECE is the calibration error."
+    )
+    if held.labelling_models:
+        note += (
+            f" The test texts are model-labelled ({', '.join(held.labelling_models)}), so this is agreement."
+        )
+    if any(kind_of(entry)[0] == "trained" for entry in entries):
+        note += " A model taken as given scores too well if it was trained on these test texts."
+    return note
