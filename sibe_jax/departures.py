@@ -37,4 +37,4 @@ DEPARTURES: dict[str, dict[str, Any]] = {
 }
 
 # The usual values for adapters, which need a higher rate than whole weights do.
-LORA = {"classifier.lora_rank": 8, "classifier.learning_rate": 3e-4}
+LORA: dict[str, Any] = {"classifier.lora_rank": 8, "classifier.learning_rate": 3e-4}

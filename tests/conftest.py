@@ -1,9 +1,9 @@
 """Tiny random Hugging Face models, a synthetic corpus, and a compilation cache that starts empty."""
 
 import contextlib
+import copy
 import csv
 import dataclasses
-import functools
 
 import jax
 import numpy as np
@@ -104,25 +104,32 @@ def _tokenizer(family):
     from transformers import PreTrainedTokenizerFast
 
     roles = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
-    if family == "roberta":
+    if "roberta" in family:
         roles = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>"}
     vocabulary = {word: index for index, word in enumerate([*roles.values(), *WORDS])}
     ends = [(roles[role], vocabulary[roles[role]]) for role in ("sep_token", "cls_token")]
     tokenizer = Tokenizer(models.WordLevel(vocabulary, roles["unk_token"]))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.BertProcessing(*ends)
+    if family == "llama":
+        tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=ends)
+    elif family not in ("mpt", "gpt2"):
+        tokenizer.post_processor = processors.BertProcessing(*ends)
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, **roles)
 
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    """`tiny_model(family, labels, ...)` gives the folder of a random bert, roberta or distilbert.
+    """`tiny_model(family, labels, ...)` gives the folder of a random model of that `model_type`.
 
     With `labels` it has a classification head. With `noise=0` it is easy to train. Other keywords go
     to its config. Folders are shared between tests: copy one before changing it.
     """
 
-    @functools.cache
+    def folder_of(*arguments, **keywords):
+        if (key := repr((arguments, keywords))) not in folders:
+            folders[key] = build(*arguments, **keywords)
+        return folders[key]
+
     def build(family="bert", labels=(), width=16, heads=2, inner=24, depth=2, noise=0.2, **changes):
         import torch
         import transformers
@@ -131,10 +138,11 @@ def tiny_model(tmp_path_factory):
         values = {"hidden_size": width, "num_attention_heads": heads, "num_hidden_layers": depth}
         values["hidden_dim" if family == "distilbert" else "intermediate_size"] = inner
         values |= {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
-        values["max_position_embeddings"] = 130 if family == "roberta" else 128
+        length = "max_seq_len" if family == "mpt" else "max_position_embeddings"
+        values[length] = 130 if "roberta" in family else 128
         if labels:
             values["id2label"] = dict(enumerate(labels))
-        config = transformers.AutoConfig.for_model(family, **values | changes)
+        config = transformers.AutoConfig.for_model(family, **copy.deepcopy(values | changes))
         kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
         torch.manual_seed(0)
         model = kind.from_config(config)
@@ -147,4 +155,5 @@ def tiny_model(tmp_path_factory):
         tokenizer.save_pretrained(folder)
         return folder
 
-    return build
+    folders = {}
+    return folder_of

@@ -91,7 +91,7 @@ def test_a_missing_gcsfs_names_the_extra(monkeypatch):
         raise ImportError
 
     monkeypatch.setattr(fsspec, "url_to_fs", missing)
-    with pytest.raises(InputError, match=r"sibe-jax\[gcs\]"):
+    with pytest.raises(InputError, match=r"pip install '.\[gcs\]'"):
         Workdir.at("gs://bucket/run")
 
 

@@ -154,7 +154,10 @@ def test_only_the_stages_after_a_change_run_again(workdir, tiny, corpus, labelle
         (["--config.embed.feature_weight=0.37"], {"embed", "graph", "train", "tree", "cut", "cluster"}),
     ]:
         sibe("run", *tiny, *changes, config="small", input=corpus, labelled=labelled, workdir=workdir)
-        assert stages_run(capsys) == expected | ({"prevalence", "profiles", "report"} if expected else set())
+        # Words are counted again only where the partition has changed.
+        assert stages_run(capsys) - {"words"} == expected | (
+            {"prevalence", "profiles", "report"} if expected else set()
+        )
 
 
 def test_a_stage_goes_on_from_the_last_settings(workdir):

@@ -19,7 +19,10 @@ TEXTS = ["ferry", "", "bread of the oven", "goal <pad> [PAD] goal", "ferry", "th
 def reference(name, texts, head=False, max_length=128):
     """Each text on its own, so that no padding or mask is involved."""
     kind = transformers.AutoModelForSequenceClassification if head else transformers.AutoModel
-    model, tokenizer = kind.from_pretrained(name).eval(), transformers.AutoTokenizer.from_pretrained(name)
+    model, tokenizer = (
+        kind.from_pretrained(name, dtype=torch.float32).eval(),
+        transformers.AutoTokenizer.from_pretrained(name),
+    )
     with torch.no_grad():
         inputs = (tokenizer(t, truncation=True, max_length=max_length, return_tensors="pt") for t in texts)
         outputs = [model(each["input_ids"])[0][0].numpy() for each in inputs]

@@ -6,10 +6,13 @@ import numpy as np
 import optax
 import pytest
 from jax.sharding import AbstractMesh, NamedSharding
+from test_families import CASES, LABELS
 
 from sibe_jax.classifier import steps
+from sibe_jax.encoders.adapters import new_adapters
 from sibe_jax.encoders.families import architecture_of
-from sibe_jax.encoders.model import apply_stage, build_stages, pool
+from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.encoders.model import Hidden, apply_stage, build_stages, pool
 from sibe_jax.encoders.packing import Batch, row_widths
 from sibe_jax.runtime.mesh import AXIS, SHARDINGS
 from sibe_jax.runtime.shards import weights_kind
@@ -44,9 +47,9 @@ class Abstract:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=layout)
 
     def stages(self, precision, sharded):
-        """Each distinct program: a stage, its input, whether it keeps first tokens only, and its lengths."""
+        """Each distinct program: a stage, its input, whether it is pooled, and its lengths."""
         embeddings, layer, *_, head = build_stages(LARGE, 2, jnp.dtype(precision))
-        x, firsts = (self.array([rows, LARGE.width]) for rows in (self.tokens, self.slots))
+        x, firsts = (Hidden(self.array([rows, LARGE.width])) for rows in (self.tokens, self.slots))
         for stage, *rest in (
             (embeddings, None, False),
             (layer, x, False),
@@ -81,13 +84,13 @@ def collectives(text):
 @pytest.mark.parametrize("precision", ["bfloat16", "float32"])
 def test_encoding_lowers_and_needs_no_collective(devices, precision):
     on = Abstract(devices, ((64, 512),), 8192)
-    for stage, x, first_tokens_only, _ in on.stages(precision, sharded=False):
-        text, output = on.lowered(apply_stage, stage, x, on.batch, None, first_tokens_only)
+    for stage, x, pooled, _ in on.stages(precision, sharded=False):
+        text, output = on.lowered(apply_stage, stage, x, on.batch, None, pooled)
         assert not collectives(text)
-    assert output.shape == (on.slots, 2)
-    text, outputs = on.lowered(pool, on.array([on.tokens, LARGE.width]), on.batch)
+    assert output.rows.shape == (on.slots, 2)
+    text, outputs = on.lowered(pool, Hidden(on.array([on.tokens, LARGE.width])), on.batch, LARGE)
     assert not collectives(text)
-    assert [output.shape for output in outputs] == [(on.slots, LARGE.width)] * 2
+    assert [output.shape for output in jax.tree.leaves(outputs)] == [(on.slots, LARGE.width)] * 2
 
 
 @pytest.mark.parametrize(
@@ -98,12 +101,12 @@ def test_fine_tuning_lowers_with_the_collectives_of_its_layout(devices, precisio
     on = Abstract(devices, ((1, 512), (2, 128)), 16 // devices)
     seed, scalar = on.array([], np.uint32), on.array([])
     gathers, sums = ({"all_gather"}, {"reduce_scatter"}) if sharded else (set(), {"all_reduce"})
-    for stage, x, first_tokens_only, lengths in on.stages(precision, sharded):
-        call = stage, x, on.batch, seed, first_tokens_only, lengths
+    for stage, x, pooled, lengths in on.stages(precision, sharded):
+        call = stage, x, on.batch, seed, pooled, lengths, None
         assert collectives(on.lowered(apply_stage, *call)[0]) == gathers
         text, (output, pullback) = on.lowered(steps.forward, *call)
         assert collectives(text) == gathers
-        cotangent = on.array(output.shape)
+        cotangent = Hidden(on.array(output.rows.shape))
         for function, arguments, expected in (
             (steps.backward, (pullback, cotangent, None), sums),
             (steps.backward, (pullback, cotangent, stage), sums),
@@ -114,5 +117,19 @@ def test_fine_tuning_lowers_with_the_collectives_of_its_layout(devices, precisio
             assert jax.tree.all(jax.tree.map(lambda a, b: a.shape == b.shape, gradient, stage))
         moments = optax.ScaleByAdamState(on.array([], np.int32), stage, stage)
         on.lowered(steps.update, stage, moments, stage, scalar, scalar)
-    on.lowered(steps.cross_entropy, cotangent, on.array([on.slots], np.int32), on.array([], np.int32))
+        on.lowered(steps.blend, stage, stage, scalar)
+    on.lowered(steps.cross_entropy, cotangent, on.array([on.slots, 2]), on.array([], np.int32))
     on.lowered(steps.clip_scale, [scalar] * (LARGE.depth + 2), scalar)
+
+
+@pytest.mark.parametrize("case", ["deberta v1", "deberta v3", "modernbert", "llama 3.2", "mpt"])
+def test_the_other_families_layers_lower_with_and_without_lora(tiny_model, case):
+    family, changes = CASES[case]
+    a, on = find_checkpoint(tiny_model(family, LABELS, **changes)).architecture, Abstract(8, ((2, 64),), 2)
+    layer = build_stages(a, 2, jnp.dtype("bfloat16"))[2]
+    table = on.array([8 * 2 * a.relative.span, a.width]) if a.relative else None
+    x, seed = Hidden(on.array([on.tokens, a.width]), table), on.array([], np.uint32)
+    for adapters in (None, new_adapters(layer, 2, np.random.default_rng(0))):
+        weights, own = jax.tree.map(lambda leaf: on.array(leaf.shape, kind="replicated"), (layer, adapters))
+        call = weights, x, on.batch, seed, False, None, own
+        assert collectives(on.lowered(steps.forward_and_backward, *call, x, None)[0]) == {"all_reduce"}

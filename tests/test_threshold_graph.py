@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sibe_jax.gnn.problem import prepare
 from sibe_jax.gnn.train import train
-from sibe_jax.graph.build import build_graph
+from sibe_jax.graph.build import build_graph, graph_from
 from sibe_jax.graph.tiles import sampled_tiles
+from sibe_jax.runtime.trees import named_arrays
 from sibe_jax.settings import Config, GraphSettings
 
 
@@ -129,3 +130,33 @@ def test_training_on_a_sample_follows_training_on_the_whole(make_synthetic, inpu
         runs.append(train(prepare(graph, data.vectors, data.beliefs, config.gnn), config.gnn, 0))
     assert_allclose(runs[1].curves[:, 0], runs[0].curves[:, 0], rtol=0.02)
     assert (runs[0].persona * runs[1].persona).sum(1).mean() > 0.99
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_sign_with_few_edges_is_listed_whole(make_synthetic, weighted):
+    data = make_synthetic(600)
+    x, labels, config = data.vectors, data.beliefs, Config().override({"gnn.weighted": weighted})
+    whole = GraphSettings(min_similarity=0.84)
+    graph, facts = build_graph(
+        x, labels, whole.model_copy(update={"exact_up_to": 1, "partners": 96}), weighted
+    )
+    assert facts["sampled"]["share_of_listed_edges"] == {"positive": 1}
+    assert facts["edges"]["positive"] > 50
+    graph, exact = graph_from(named_arrays(graph), config.graph), build_graph(x, labels, whole, weighted)[0]
+    assert_array_equal(graph.degrees, exact.degrees)
+    assert_allclose(graph.propagate(x).positive, exact.propagate(x).positive, atol=1e-6)
+    term = lambda sign, _counts, dots: ((dots[0] ** 2,), np.float32([sign > 0]))  # noqa: E731
+    loss = jax.jit(jax.value_and_grad(lambda x, graph: graph.edge_loss(term, (x,))[0]))
+    for found, expected in zip(loss(x, graph), loss(x, exact), strict=True):
+        assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_thinned_list_is_unbiased(make_synthetic):
+    data = make_synthetic(600)
+    mask = brute_force(data.vectors, data.beliefs, GraphSettings(min_similarity=0.8))[0][0]
+    draws = [sampled(data.vectors, data.beliefs, seed, min_similarity=0.8) for seed in range(6)]
+    assert all(0 < facts["sampled"]["share_of_listed_edges"]["positive"] < 0.5 for _, facts in draws)
+    lists = [jax.device_get(graph.tiles.positive) for graph, _ in draws]
+    assert all(mask[each.left, each.right][each.scales > 0].all() for each in lists)
+    # Each list holds about 300 edges, so this is four standard errors.
+    assert_allclose(np.mean([each.scales.sum() for each in lists]), mask.sum() / 2, rtol=0.1)

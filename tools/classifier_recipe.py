@@ -29,7 +29,8 @@ from sibe_jax.report.tables import write_tables
 from sibe_jax.runtime.workdir import key_of, replacing
 from sibe_jax.settings import ClassifierSettings, Config
 
-Labels, Logits = Int[np.ndarray, " texts"], Float[np.ndarray, "texts 2"]
+Labels = Int[np.ndarray, " texts"]
+Logits = Float[np.ndarray, "texts 2"]
 # From the labels and each epoch's logits on one half, and the logits on the other: the logits to score.
 Choice = Callable[[Labels, np.ndarray, np.ndarray], Logits]
 
@@ -66,7 +67,7 @@ def _cross_fitted(labels: Labels, logits: Float[np.ndarray, "epochs texts 2"], c
 
 
 def _trained(data: Labelled, config: Config, folder: Path) -> tuple[Labels, dict[str, np.ndarray]]:
-    """The validation labels, and the logits for those texts: cut after each epoch, and whole after the last."""
+    """The validation labels, and those texts' logits: cut after each epoch, and whole after the last."""
     held = data.take(split(data.labels, config.classifier.validation_share, config.seed)[1])
     if not (path := folder / f"{key_of(data.texts, config.classifier.key(), config.seed)}.npz").exists():
         tuned = finetune(find_checkpoint(config.classifier.model), data.texts, data.labels, config)
@@ -118,7 +119,7 @@ def _act(flags: Arguments) -> str:
         scored("all runs: the threshold with the best MCC", everything, _thresholded),
         scored("all runs: long texts whole", everything, _calibrated, "whole"),
     ]
-    note = f"{own.model}, on {len(everything[0][0]):,} validation texts. Rows are calibrated unless they say not."
+    note = f"{own.model}, on {len(everything[0][0]):,} validation texts. Calibrated, but for one row."
     return write_tables(folder / "recipe", rows, rows, note)
 
 

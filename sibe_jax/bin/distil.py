@@ -22,7 +22,7 @@ COMMAND = Command(
     ["config", "positive_label", *READING],
     {
         "classifier": "The teacher: a fine-tuned classifier's folder or hub name.",
-        "config": "The recipe whose classifier is the student: small by default, or multilingual.",
+        "config": "A recipe, whose classifier is the student. Without one, the student is small's.",
         "sample": "How many distinct texts the teacher labels; 20000 by default.",
     },
 )

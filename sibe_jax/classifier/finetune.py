@@ -68,7 +68,7 @@ def finetune(
     ]
     batches, per_epoch = list(itertools.chain(*epochs)), len(epochs[0])
     losses, logits = np.zeros((len(epochs), per_epoch)), np.zeros((len(epochs), len(validation), 2))
-    done = 0
+    done, shifted = 0, checkpoint.architecture.head_activation is not None
     if checkpoints and checkpoints.found():
         restored = checkpoints.restore((trainer.blank_state(), losses, logits))
         assert restored is not None
@@ -84,7 +84,7 @@ def finetune(
         trainer.publish()
         held, whole = [texts[i] for i in validation], config.long_texts == "whole"
         logits[epoch] = _finite(encoder.run(held, False, True, whole, column=1).logits)
-        if settings.keep_best and best_epoch(labels[validation], logits[: epoch + 1]) == epoch:
+        if settings.keep_best and best_epoch(labels[validation], logits[: epoch + 1], shifted) == epoch:
             trainer.keep()
         return {name: x for name, x in summary(epoch).items() if isinstance(x, float)}
 
@@ -105,7 +105,7 @@ def finetune(
             # The last step is followed by the classifier itself.
             if checkpoints and step < len(batches) and checkpoints.due():
                 checkpoints.save(step, (trainer.state(), losses, logits))
-    kept = best_epoch(labels[validation], logits) if settings.keep_best else len(epochs) - 1
+    kept = best_epoch(labels[validation], logits, shifted) if settings.keep_best else len(epochs) - 1
     if kept < len(epochs) - 1:
         log.info("Keeping epoch %d, whose validation loss is the lowest", kept + 1)
         trainer.revert()
@@ -115,9 +115,11 @@ def finetune(
     return FineTuned(encoder, history, final, logits, len(train), len(validation), trainer.tokens.truncated)
 
 
-def best_epoch(labels: Real[np.ndarray, " texts"], logits: Float[np.ndarray, "epochs texts 2"]) -> int:
+def best_epoch(
+    labels: Real[np.ndarray, " texts"], logits: Float[np.ndarray, "epochs texts 2"], shifted: bool = True
+) -> int:
     """By calibrated loss. Raw loss would punish mere confidence, and a count of errors is noisier."""
-    return int(np.argmin([log_loss(labels, fit_calibration(labels, each)(each)) for each in logits]))
+    return int(np.argmin([log_loss(labels, fit_calibration(labels, each, shifted)(each)) for each in logits]))
 
 
 def _calibrate(

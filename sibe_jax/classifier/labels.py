@@ -11,9 +11,9 @@ from sibe_jax.errors import InputError
 LABELS = ("other", "conspiratorial")
 # The paper's, for people and for language models alike.
 DEFINITION = (
-    'A conspiracy theory is "a narrative accusing agent(s) of specific actions serving secretive and malevolent'
-    ' objectives" (Diab et al. 2024).\nCriticism, distrust or a false claim is not enough. Nor is reporting or'
-    " mocking a theory."
+    'A conspiracy theory is "a narrative accusing agent(s) of specific actions serving secretive and'
+    ' malevolent objectives" (Diab et al. 2024).\nCriticism, distrust or a false claim is not enough. Nor is'
+    " reporting or mocking a theory."
 )
 _POSITIVE_NAMES = {"conspiratorial", "conspiracy", "label_1", "1", "positive", "yes", "true"}
 

@@ -1,5 +1,6 @@
 """A training set for the belief classifier."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from sibe_jax.errors import InputError
 
 # A cell of this column that starts so marks its row as model-labelled.
 SOURCE_COLUMN, MODEL_MARK = "labelled_by", "model:"
+# What this program's own CSV files, and spreadsheets, put before text that looks like a formula.
+_GUARD = re.compile(r"^'(?=\s*[=+\-@])")
 
 
 @dataclass
@@ -46,7 +49,7 @@ def read_labelled(path: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> L
         messages = list(read_messages(file, options, ["label"], dropped))
         coded = [message for message in messages if as_text(message.label).strip()]
         dropped["messages with no label"] += len(messages) - len(coded)
-        texts += [message.text for message in coded]
+        texts += [_GUARD.sub("", message.text) for message in coded]
         authors |= {message.group or "" for message in coded}
         cells += [(file, message.place, message.label) for message in coded]
     labels = parse_labels(cells, options.positive_label)

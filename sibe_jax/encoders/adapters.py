@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jaxtyping import Array, Float
 
 from sibe_jax.encoders.layers import Adapter, Linear
 from sibe_jax.encoders.model import Adapters, Stage
@@ -32,6 +33,13 @@ def merged(stage: Stage, adapters: Adapters) -> Stage:
     stage = jax.tree.map(jnp.asarray, stage)
     for name, adapter in adapters.items():
         weight = getattr(stage, name).weight[...]
-        update = adapter.scale * contract("or,ri->oi", adapter.up, adapter.down)
-        getattr(stage, name).weight = nnx.Param((weight + update).astype(weight.dtype))
+        update = adapter.scale * contract("or,ri->oi", jnp.asarray(adapter.up), jnp.asarray(adapter.down))
+        total = weight + update
+        getattr(stage, name).weight = nnx.Param(_unbiased(total) if weight.dtype == jnp.bfloat16 else total)
     return stage
+
+
+def _unbiased(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """To bfloat16 at random. Rounding to the nearest would take a small update back to the frozen weight."""
+    bits = x.view(jnp.uint32) + jax.random.bits(jax.random.key(0), x.shape, jnp.uint16)
+    return (bits >> 16).astype(jnp.uint16).view(jnp.bfloat16)

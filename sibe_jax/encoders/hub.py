@@ -77,9 +77,12 @@ class Checkpoint:
 
     def _conversion(self) -> str:
         """A shell command. transformers reads the pickle with `weights_only`, which runs none of it."""
+        # A head that the config doesn't name would be saved with random weights, and pass for trained.
+        named = self.has_head and bool(self.config.get("architectures"))
         code = (
             "import sys, transformers as t; name, folder = sys.argv[1:];"
-            f" model = t.{self.class_name(self.has_head)}.from_pretrained(name); model.save_pretrained(folder);"
+            f" model = t.{self.class_name(named)}.from_pretrained(name);"
+            " model.save_pretrained(folder);"
             " t.AutoTokenizer.from_pretrained(name, config=model.config).save_pretrained(folder)"
         )
         return shlex.join(["python", "-c", code, self.name, f"{Path(self.name).name}-safetensors"])
@@ -92,6 +95,7 @@ class Checkpoint:
             from transformers import AutoConfig, AutoTokenizer
 
             config = AutoConfig.for_model(self.config["model_type"])
+            config.tokenizer_class = self.config.get("tokenizer_class")
             tokenizer = AutoTokenizer.from_pretrained(self.folder, config=config, trust_remote_code=False)
             return tokenizer.backend_tokenizer
         except Exception as error:  # The tokenizers library raises nothing more specific.

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sibe_jax.graph.approximate import approximate_neighbours
+from sibe_jax.graph.edge_lists import Edges
 from sibe_jax.graph.edge_rule import threshold_graph
 from sibe_jax.graph.neighbours import NeighbourGraph, neighbour_graph, weighed
 from sibe_jax.graph.signed import Evidence, Signed
@@ -54,7 +55,8 @@ def graph_from(arrays: Mapping[str, np.ndarray], settings: GraphSettings) -> Gra
 
     if settings.kind == "neighbours":
         return place(filled(NeighbourGraph(pair, pair)), "replicated")
-    tiles = Signed(*[Tiles(zero, Pairs(zero, zero, zero))] * 2)
+    tiled, listed = Tiles(zero, Pairs(zero, zero, zero)), Edges(zero, zero, zero)
+    tiles: Signed = Signed(*(tiled if f"tiles.{sign}.bits" in arrays else listed for sign in Signed._fields))
     graph = filled(ThresholdGraph(tiles, pair, pair, Layout(zero, zero, zero), zero))
     rest = place((graph.degrees, graph.strengths, graph.layout, graph.bounds), "replicated")
     return ThresholdGraph(Signed(*map(spread_tiles, graph.tiles)), *rest)

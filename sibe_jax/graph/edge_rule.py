@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 from numpy.typing import ArrayLike
 
+from sibe_jax.graph.edge_lists import list_edges
 from sibe_jax.graph.signed import Signed
-from sibe_jax.graph.threshold import ThresholdGraph, neighbour_sums
+from sibe_jax.graph.threshold import Stored, ThresholdGraph, neighbour_sums
 from sibe_jax.graph.tiles import (
     Layout,
     Pairs,
@@ -29,6 +30,9 @@ from sibe_jax.runtime.progress import progress_bar
 from sibe_jax.runtime.spread import map_items
 from sibe_jax.settings import GraphSettings
 from sibe_jax.vectors import gram
+
+# An edge of a list takes about as long to train on as this many pairs of a tile.
+_PAIRS_PER_EDGE = 64
 
 
 def threshold_graph(
@@ -52,26 +56,50 @@ def threshold_graph(
     bounds = np.array([positive_range, negative_range], x.dtype)
     cosine = {"mean": mean, "deviation": deviation, "positive_above": positive_range[0]}
     facts: dict[str, Any] = {"cosine": {**cosine, "negative_below": negative_range[1]}}
+    everything = blocks, pairs
     if not exact:
         blocks, pairs = sampled_tiles(labels, settings.partners, settings.seed)
         share = _pairs_in(blocks < len(x), pairs) / (len(x) * (len(x) - 1) / 2)
-        facts["sampled"] = {"partners": settings.partners, "share_of_pairs": share}
+        facts["sampled"] = {
+            "partners": settings.partners,
+            "share_of_pairs": share,
+            "share_of_listed_edges": {},
+        }
     layout, ones = Layout.of(blocks, x), place(np.ones((len(x), 1), x.dtype), "replicated")
     rules = (spread_tiles(_rule(each, limits, x.dtype)) for each, limits in zip(pairs, bounds, strict=True))
-    tiles = Signed(*(Tiles(stored_bits(rule, layout), rule.pairs) for rule in rules))
+    tiles = [Tiles(stored_bits(rule, layout), rule.pairs) for rule in rules]
     plain = Layout.of(blocks, x[:, :0])
     layout = layout if weighted else plain
 
-    def at_each_node(weighted: bool) -> Signed[Array]:
+    def at_each_node(side: int, weighted: bool) -> Array:
         if exact:
-            return Signed(*(sums_over(each, layout if weighted else plain, ones)[:, 0] for each in tiles))
-        return Signed(*(times(ones)[:, 0] for times in whole_adjacency(x, labels, bounds, weighted)))
+            return sums_over(tiles[side], layout if weighted else plain, ones)[:, 0]
+        return whole_adjacency(x, labels, bounds, weighted)[side](ones)[:, 0]
 
-    degrees = at_each_node(False)
-    strengths = at_each_node(True) if weighted else degrees
-    return ThresholdGraph(
-        tiles, degrees, strengths, layout, place(bounds[: 2 * (not exact)], "replicated")
-    ), facts
+    def kept_of(side: int) -> tuple[Stored, Array]:
+        """The edges to train on, and the exact degrees."""
+        chance = (
+            None if exact else _chance_of_listing(tiles[side], len(x) * settings.partners / _PAIRS_PER_EDGE)
+        )
+        if chance is None:
+            return tiles[side], at_each_node(side, False)
+        facts["sampled"]["share_of_listed_edges"][Signed._fields[side]] = chance
+        parts = _in_parts(_rule(everything[1][side], bounds[side], x.dtype), len(everything[0]))
+        edges, degrees = list_edges(parts, Layout.of(everything[0], x), chance, settings.seed)
+        return spread_tiles(edges), place(degrees.astype(x.dtype), "replicated")
+
+    kept, degrees = (Signed(*each) for each in zip(*map(kept_of, (0, 1)), strict=True))
+    strengths = Signed(*(at_each_node(side, True) for side in (0, 1))) if weighted else degrees
+    graph = ThresholdGraph(kept, degrees, strengths, layout, place(bounds[: 2 * (not exact)], "replicated"))
+    return graph, facts
+
+
+def _chance_of_listing(sample: Tiles, affordable: float) -> float | None:
+    """For each edge, where a list of the same cost would hold more edges than these tiles do."""
+    counts, scales = fetch((jnp.bitwise_count(sample.bits).sum((1, 2), np.int32), sample.pairs.scales))
+    if counts[scales > 0].sum(dtype=np.int64) >= affordable or scales.max() <= 1:
+        return None
+    return min(1.0, affordable / max(float(counts @ scales), 1))
 
 
 def whole_adjacency(
@@ -85,19 +113,24 @@ def whole_adjacency(
     layout = Layout.of(blocks, x)
 
     def times(rule: Rule, values: Float[Array, "nodes width"]) -> Float[Array, "nodes width"]:
-        total, count = 0 * values, len(rule.bounds)
-        # Enough tiles at once to outweigh laying the values out in blocks.
-        step = min(4 * len(blocks), max(count, 1))
-        rule = jax.tree.map(lambda a: np.pad(a, [(0, -count % step)] + [(0, 0)] * (a.ndim - 1)), rule)
-        with progress_bar("Passing over all pairs", count, "tile") as bar:
-            for first in range(0, count, step):
-                part = jax.tree.map(operator.itemgetter(slice(first, first + step)), rule)
-                total = jax.block_until_ready(total + sums_over(spread_tiles(part), layout, values))
-                bar.update(min(step, count - first))
+        total = 0 * values
+        for part in _in_parts(rule, len(blocks)):
+            total = jax.block_until_ready(total + sums_over(part, layout, values))
         return total
 
     rules = (_rule(each, limits, x.dtype, weighted) for each, limits in zip(pairs, bounds, strict=True))
     return Signed(*(functools.partial(times, rule) for rule in rules))
+
+
+def _in_parts(rule: Rule, blocks: int) -> Iterator[Rule]:
+    # Enough tiles at once to outweigh laying values out in blocks.
+    count = len(rule.bounds)
+    step = min(4 * blocks, max(count, 1))
+    rule = jax.tree.map(lambda a: np.pad(a, [(0, -count % step)] + [(0, 0)] * (a.ndim - 1)), rule)
+    with progress_bar("Passing over all pairs", count, "tile") as bar:
+        for first in range(0, count, step):
+            yield spread_tiles(jax.tree.map(operator.itemgetter(slice(first, first + step)), rule))
+            bar.update(min(step, count - first))
 
 
 def _rule(pairs: Pairs, bounds: ArrayLike, dtype: np.dtype, weighted: bool = False) -> Rule:
@@ -140,6 +173,6 @@ def stored_bits(rule: Rule, layout: Layout) -> UInt8[Array, "tiles eighth size"]
 
 @jax.jit
 def sums_over(
-    tiles: Tiles | Rule, layout: Layout, values: Float[Array, "nodes width"]
+    tiles: Stored | Rule, layout: Layout, values: Float[Array, "nodes width"]
 ) -> Float[Array, "nodes width"]:
     return neighbour_sums(values.dtype, tiles, layout, values)

@@ -10,16 +10,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from sibe_jax.graph.edge_lists import Edges
 from sibe_jax.graph.signed import SIGNS, EdgeTerm, Signed
-from sibe_jax.graph.tiles import Layout, Rule, Tiles, unpack
-from sibe_jax.runtime.precision import contract, matmul_t, t_matmul
+from sibe_jax.graph.tiles import Layout, Rule, Tiles
 from sibe_jax.runtime.spread import sum_items
+
+Stored = Tiles | Edges
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class ThresholdGraph:
-    tiles: Signed[Tiles]
+    tiles: Signed[Stored]
     # Edges at each node, and the sum of their weights. They are exact even where the tiles are a sample.
     degrees: Signed[Float[Array, " nodes"]]
     strengths: Signed[Float[Array, " nodes"]]
@@ -64,15 +66,15 @@ class ThresholdGraph:
         blocked = tuple(map(self.layout.to_blocks, fixed))
         counts = Signed(*(degrees.astype(tables[0].dtype).sum() / 2 for degrees in self.degrees))
 
-        def add_tile(sign: int, sums: tuple, tile: Tiles, blocked: tuple, counts: Signed) -> tuple:
-            row, column, scale = tile.pairs
+        def add_tile(
+            sign: int, sums: tuple, tile: Stored, layout: Layout, blocked: tuple, counts: Signed
+        ) -> tuple:
+            row, column = tile.ends(layout)
 
             def loss(left: tuple, right: tuple) -> tuple[Array, Array]:
-                dots = tuple(matmul_t(a, b, self._operands(a)) for a, b in zip(left, right, strict=True))
+                dots = tuple(tile.dots(a, b, self._operands(a)) for a, b in zip(left, right, strict=True))
                 parts, weights = term(sign, counts, dots)
-                mask = unpack(tile.bits).astype(dots[0].dtype)
-                totals = jnp.stack([(part * mask).sum() for part in parts])
-                totals *= scale / jnp.maximum(counts[sign < 0], 1)
+                totals = jnp.stack(list(map(tile.total, parts))) / jnp.maximum(counts[sign < 0], 1)
                 return (totals * weights).sum(), totals
 
             ends = (tuple(table[index] for table in blocked) for index in (row, column))
@@ -85,7 +87,7 @@ class ThresholdGraph:
         weights = term(1, counts, tuple(table[:1, :1] for table in fixed))[1]
         zeros = jax.tree.map(jnp.zeros_like, ((weights[0], weights), blocked))
         by_sign = [
-            sum_items(functools.partial(add_tile, sign), zeros, tiles, "tiles", blocked, counts)
+            sum_items(functools.partial(add_tile, sign), zeros, tiles, "tiles", self.layout, blocked, counts)
             for sign, tiles in zip(SIGNS, self.tiles, strict=True)
         ]
         (value, parts), gradients = lax.stop_gradient(jax.tree.map(jnp.add, *by_sign))
@@ -97,14 +99,14 @@ class ThresholdGraph:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def neighbour_sums(
-    operands: np.dtype, tiles: Tiles | Rule, layout: Layout, x: Float[Array, "nodes width"]
+    operands: np.dtype, tiles: Stored | Rule, layout: Layout, x: Float[Array, "nodes width"]
 ) -> Float[Array, "nodes width"]:
     blocked = layout.to_blocks(x)
 
-    def add_tile(sums: Array, tile: Tiles | Rule, layout: Layout, blocked: Array) -> Array:
-        (row, column, scale), edges = tile.pairs, tile.edges(layout).astype(operands)
-        sums = sums.at[row].add(scale * contract("ij,jd->id", edges, blocked[column].astype(operands)))
-        return sums.at[column].add(scale * t_matmul(edges, blocked[row].astype(operands)))
+    def add_tile(sums: Array, tile: Stored | Rule, layout: Layout, blocked: Array) -> Array:
+        row, column = tile.ends(layout)
+        to_row, to_column = tile.exchange(blocked[row], blocked[column], layout, operands)
+        return sums.at[row].add(to_row).at[column].add(to_column)
 
     return layout.from_blocks(sum_items(add_tile, jnp.zeros_like(blocked), tiles, "tiles", layout, blocked))
 

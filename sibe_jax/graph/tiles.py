@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8
 
 from sibe_jax.graph.signed import Signed
 from sibe_jax.runtime.mesh import Tree, mesh, place
-from sibe_jax.runtime.precision import contract
+from sibe_jax.runtime.precision import contract, matmul_t, t_matmul
 
 _LARGEST_TILE, _LARGEST_ON_ACCELERATOR = 1280, 8192
 _BITS = np.arange(8, dtype=np.uint8)[:, None, None]
@@ -61,23 +61,57 @@ def _rows_of(x: Float[Array, "nodes width"], nodes: Int[Array, "*shape"]) -> Flo
     return jnp.asarray(x).at[nodes].get(mode="fill", fill_value=0)
 
 
+class _Square:
+    """What message passing asks of one tile."""
+
+    pairs: Pairs
+
+    def edges(self, layout: Layout) -> Shaped[Array, "size size"]:
+        """A mask, or weights."""
+        raise NotImplementedError
+
+    def ends(self, layout: Layout) -> tuple[Any, Any]:
+        """Where its two sides lie in an array of blocks."""
+        return self.pairs[:2]
+
+    def exchange(
+        self,
+        left: Float[Array, "size width"],
+        right: Float[Array, "size width"],
+        layout: Layout,
+        operands: np.dtype,
+    ) -> tuple[Float[Array, "size width"], Float[Array, "size width"]]:
+        """What each side receives from the other."""
+        edges, scale = self.edges(layout).astype(operands), self.pairs.scales
+        to_left = scale * contract("ij,jd->id", edges, right.astype(operands))
+        return to_left, scale * t_matmul(edges, left.astype(operands))
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Tiles:
+class Tiles(_Square):
     """One sign's edges, each pair once."""
 
     bits: UInt8[Array, "tiles eighth size"]
     pairs: Pairs
 
     def edges(self, layout: Layout) -> Shaped[Array, "size size"]:
-        """Of one tile: a mask, or weights."""
         mask = unpack(self.bits)
         return mask * abs(layout.cosines(self.pairs)) if layout.vectors.shape[1] else mask
+
+    def dots(
+        self, left: Float[Array, "size width"], right: Float[Array, "size width"], operands: np.dtype
+    ) -> Float[Array, "size size"]:
+        return matmul_t(left, right, operands)
+
+    def total(self, values: Float[Array, "size size"]) -> Float[Array, ""]:
+        """Over the edges that it stands for."""
+        return (values * unpack(self.bits).astype(values.dtype)).sum() * self.pairs.scales
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Rule:
+class Rule(_Square):
     """Tiles that aren't stored: an edge is a pair whose cosine lies between the bounds."""
 
     bounds: Float[Any, "tiles 2"]

@@ -13,6 +13,7 @@ from sibe_jax.labelling.prompt import Turn
 
 RETRIES, TIMEOUT_SECONDS = 4, 120.0
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PLAIN_HEADERS = ("Accept", "Content-Type", "User-Agent")
 
 
 class Rejected(InputError):
@@ -33,12 +34,12 @@ class Endpoint:
     def __post_init__(self) -> None:
         try:
             parts = urlsplit(self.endpoint)
-            is_plain = parts.hostname and parts.port != 0 and not (parts.username or parts.query)
+            is_plain = parts.hostname and parts.port != 0 and "@" not in parts.netloc and not parts.query
         except ValueError:
             is_plain = False
         if not is_plain or parts.scheme not in ("http", "https"):
             raise InputError(
-                "--endpoint must be a base address such as http://localhost:8080/v1, with no password or query."
+                "--endpoint must be an address such as http://localhost:8080/v1, with no password or query."
             )
         if (variable := self._variable()) and not os.environ.get(variable, "").strip():
             # What was given may be the key itself, so it isn't repeated.
@@ -63,9 +64,6 @@ class Chat:
         self._endpoint, self._model = endpoint, model
         self._options: dict[str, Any] = {"temperature": 0, "max_completion_tokens": endpoint.answer_tokens}
         host = urlsplit(endpoint.endpoint).hostname
-        # The client would otherwise tell every server the OpenAI account that the environment names.
-        account = () if host == "api.openai.com" else ("OpenAI-Organization", "OpenAI-Project")
-        self._headers = dict.fromkeys(account, openai.omit)
         self._client = openai.OpenAI(
             base_url=endpoint.endpoint,
             api_key=endpoint.key() or "none",
@@ -73,6 +71,11 @@ class Chat:
             timeout=TIMEOUT_SECONDS,
             http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=host not in _LOOPBACK),
         )
+
+        # The client would otherwise send any server the account and headers that the environment has for OpenAI.
+        names = () if host == "api.openai.com" else self._client.default_headers
+        self._headers: dict[str, Any] = {name: openai.omit for name in names if name not in _PLAIN_HEADERS}
+        self._headers["Authorization"] = f"Bearer {self._client.api_key}"
 
     def close(self) -> None:
         self._client.close()

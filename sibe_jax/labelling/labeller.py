@@ -17,7 +17,7 @@ from sibe_jax.runtime.progress import log, progress_bar
 
 CACHE_NAME = "sibe-answers.sqlite"
 LABELLED, REFUSED, UNREADABLE = "labelled", "refused", "unreadable"
-# So many failures before any label are the setup's fault, and more requests would only cost money.
+# So many failures in a row, or before any label, are the setup's fault, and more requests would only cost money.
 _PATIENCE = 30
 
 
@@ -52,6 +52,10 @@ def label_texts(
     with contextlib.ExitStack() as stack:
         stored = stack.enter_context(stored_answers(cache))
         verdicts = {key: _verdict(answer) for key in keys if (answer := stored.get(key))}
+        if not _any_label(verdicts):
+            # They came from a setup that didn't work, which may have been mended.
+            verdicts = {}
+        places, rejected = {key: place for place, key in enumerate(keys)}, set()
         waiting = {key: text for key, text in zip(keys, texts, strict=True) if key not in verdicts}
         log.info("Sending %d texts to %s; %d are answered already", len(waiting), setup[0], len(verdicts))
         chat = stack.enter_context(contextlib.closing(Chat(endpoint, model)))
@@ -73,6 +77,11 @@ def label_texts(
                 except Rejected as error:
                     # Not stored: the server may take it once it is set up otherwise.
                     verdicts[key] = _verdict(Answer(str(error), "refusal", 0))
+                    if not rejected:
+                        log.warning("A text counts as refused, since %s", error)
+                    rejected.add(place := places[key])
+                    if rejected.issuperset(range(place - _PATIENCE + 1, place)):
+                        failure = error
                 except InputError as error:
                     failure = error
                 bar.update()

@@ -77,8 +77,10 @@ def finetuning(a: Architecture, lengths: Sequence[int], texts: int, config: Conf
     activations = 2 * layer + a.depth * (4 * tokens * a.width if layout.rematerialise else layer)
     # The weights, their gradient, Adam's two moments and any copies; or frozen weights and merged ones.
     copies = 2 if settings.lora_rank else 4 + settings.keep_best + (settings.average_share > 0)
-    state = 4.0 * copies * (a.layer_weights + min(a.vocabulary, 20 * texts) * a.width)
-    state /= machine.devices if layout.shard_weights else 1
+    weights = 4.0 * (a.layer_weights + min(a.vocabulary, 20 * texts) * a.width)
+    # Loading and validation hold the weights whole, even where training splits them.
+    is_split = layout.shard_weights and machine.devices > 1
+    state = weights * (copies / machine.devices + 1 if is_split else copies)
     return Cost("finetune", seconds, 8 * a.vocabulary * a.width, state + activations)
 
 

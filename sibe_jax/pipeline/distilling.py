@@ -17,9 +17,10 @@ from sibe_jax.pipeline import checks, files
 from sibe_jax.pipeline.commands import Paths, Recipe, check_present, opened
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.runtime.workdir import key_of
+from sibe_jax.settings import load_config
 
 SAMPLE = 20_000
-_TAUGHT, _TIMED_TEXTS = "stages/teacher.npz", 128
+_TAUGHT, _TIMED_CHARACTERS = "stages/teacher.npz", 80_000
 
 
 def distil(
@@ -33,11 +34,13 @@ def distil(
     """The student is the recipe's classifier, `small`'s unless one is named. It becomes the workdir's own."""
     column = positive_column(find_checkpoint(teacher), options.positive_label)
     check_present(inputs)
-    with opened(
-        workdir, Recipe(recipe.name or "small", recipe.changes), starts=True, trains=True
-    ) as pipeline:
-        if Path(teacher).resolve() == (pipeline.workdir / "classifier").resolve():
-            raise InputError("The student would replace its teacher: use another workdir.")
+    with opened(workdir, recipe, starts=True, trains=True) as pipeline:
+        _check_replaceable(pipeline, teacher)
+        if recipe.name is None:
+            own = {
+                name: x for name, x in load_config("small").flat().items() if name.startswith("classifier.")
+            }
+            pipeline.config = pipeline.config.override(own | dict(recipe.changes))
         pipeline.check_trainable()
         pipeline.use_classifier(FINETUNED)
         pipeline.ingest(inputs, options, for_fitting=True)
@@ -52,22 +55,31 @@ def distil(
         pipeline.remember()
 
         def time_both(_out: Path) -> dict[str, Any]:
-            timed = texts[:: -(-len(texts) // _TIMED_TEXTS)]
+            timed = texts[:: -(-sum(map(len, texts)) // _TIMED_CHARACTERS)]
             models = {"teacher": teacher, "student": pipeline.locate(FINETUNED)}
             return {role: _texts_per_second(pipeline, model, timed) for role, model in models.items()}
 
         speed = pipeline.workdir.stage("speeds", student.digest, (), time_both).facts
-        scores, ((_, added), (missed, _)) = (
-            student.facts["validation"],
-            student.facts["validation"]["confusion"],
-        )
-        return (
-            f"On {student.facts['validation_texts']:,} texts that it was not trained on, the student agrees with"
-            f" its teacher on {scores['accuracy']:.1%} (MCC {scores['mcc']:.3f}): it flags {added:,} that the"
-            f" teacher doesn't, and misses {missed:,}.\nIt labels {speed['student']:,.0f} texts a second against"
-            f" {speed['teacher']:,.1f}: {speed['student'] / speed['teacher']:.1f} times as many.\nWrote"
-            f" {pipeline.workdir.address('classifier')}. `sibe cluster` goes on with it in this workdir."
-        )
+        return f"{_summary(student.facts, speed)}\nWrote {pipeline.workdir.address('classifier')}"
+
+
+def _check_replaceable(pipeline: Pipeline, teacher: str) -> None:
+    """Only an earlier student is."""
+    if Path(teacher).resolve() == (pipeline.workdir / "classifier").resolve():
+        raise InputError("The student would replace its teacher: use another workdir.")
+    if (trained := pipeline.workdir.finished("finetune")) and not trained.facts.get("distilled"):
+        raise InputError("The student would replace this workdir's classifier: use another workdir.")
+
+
+def _summary(student: dict[str, Any], speed: dict[str, float]) -> str:
+    scores = student["validation"]
+    (_, added), (missed, _) = scores["confusion"]
+    return (
+        f"On {student['validation_texts']:,} texts that it was not trained on, the student agrees with its"
+        f" teacher on {scores['accuracy']:.1%} (MCC {scores['mcc']:.3f}).\nIt flags {added:,} that the"
+        f" teacher doesn't, and misses {missed:,}.\nIt labels {speed['student']:,.0f} texts a second against"
+        f" {speed['teacher']:,.1f}: {speed['student'] / speed['teacher']:.1f} times as many."
+    )
 
 
 def _teach(

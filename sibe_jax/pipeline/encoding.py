@@ -55,6 +55,7 @@ def write_classifier(
         "truncated_training_texts": tuned.truncated,
         "dropped": labelled.dropped,
         "labelling_models": list(labelled.labelling_models),
+        "distilled": labelled.probabilities is not None,
         "validation": tuned.validation,
         "epochs": tuned.epochs,
     }

@@ -43,7 +43,6 @@ class Contest:
     recipe: Recipe
     endpoint: Endpoint | None
     shots: int
-    positive_label: str | None
 
     def workdir(self, name: str, *identity: Any) -> Workdir:
         """One for each model and all that shapes it, so that no change replaces a trained model."""
@@ -68,8 +67,9 @@ def enter(entry: str, contest: Contest) -> tuple[Probabilities, Facts]:
     if kind in QUERIED:
         return _queried(name, contest.shots * (kind == "few-shot"), contest)
     if kind == "trained":
-        pipeline = Pipeline(contest.workdir(name, "trained", name), contest.recipe.load())
-        probabilities, facts = _classified(pipeline, name, contest.test_texts, contest.positive_label)
+        model, _, label = (name, "", "") if Path(name).is_dir() else name.partition("=")
+        pipeline = Pipeline(contest.workdir(model, "trained", name), contest.recipe.load())
+        probabilities, facts = _classified(pipeline, model, contest.test_texts, label or None)
         return probabilities, {"method": "as given", **facts}
     is_recipe, changes = name in RECIPES or name.endswith(".py"), LORA if kind == "lora" else {}
     changes = {**changes, **contest.recipe.changes, **({} if is_recipe else {"classifier.model": name})}
@@ -125,14 +125,16 @@ def _classified(
     pipeline: Pipeline, model: str, texts: Sequence[str], positive_label: str | None
 ) -> tuple[Probabilities, Facts]:
     config, checkpoint = pipeline.config, find_checkpoint(pipeline.locate(model))
-    # The flag names a class of the labelled file, which this model may call something else.
-    known = positive_label and positive_label.casefold() in map(str.casefold, checkpoint.label_names)
-    positive_label = positive_label if known else None
-    column, length = positive_column(checkpoint, positive_label), config.classifier.max_length
+    try:
+        column, length = positive_column(checkpoint, positive_label), config.classifier.max_length
+    except InputError as error:
+        raise InputError(str(error).replace("--positive_label", "trained:MODEL=LABEL")) from None
 
     def predict() -> tuple[Probabilities, Facts]:
         from sibe_jax.pipeline.encoding import load_encoder, run_encoder
+        from sibe_jax.pipeline.estimate import check_loadable
 
+        check_loadable(checkpoint.architecture, config)
         encoder, started = load_encoder(checkpoint.name, length, True, config), time.perf_counter()
         logits = run_encoder(encoder, texts, ["logits"], config, positive_label).logits
         return belief_probabilities(logits, column), {"labelling_seconds": time.perf_counter() - started}

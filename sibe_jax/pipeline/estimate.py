@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sibe_jax.departures import LORA
+from sibe_jax.encoders.architecture import Architecture
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import costs, files
@@ -31,6 +32,16 @@ def announce(pipeline: Pipeline, first: str, labelled: Sequence[str] | None = No
     log.info("Estimate: about %s and %.1f GiB", _duration(seconds), peak / GIB)
     for cost in stages if seconds > _LONG_SECONDS else ():
         log.info("  %-18s %8s %5.1f GiB", cost.stage, _duration(cost.seconds), cost.peak(machine) / GIB)
+
+
+def check_loadable(architecture: Architecture, config: Config) -> None:
+    """For a pass over a few texts, where only the weights count."""
+    machine = measure_machine(config)
+    cost = costs.encoding("labelling", architecture, [1], Size(0, 0, 0), 0, machine)
+    if not cost.fits(machine):
+        raise InputError(
+            f"Its weights need about {cost.device_bytes / GIB:.0f} GiB, which is more than there is."
+        )
 
 
 def measure_machine(config: Config) -> Machine:
@@ -111,7 +122,7 @@ def _remedies(config: Config) -> Iterator[dict[str, Any]]:
         name: load_config("small").flat()[name] for name in ("classifier.model", "classifier.learning_rate")
     }
     encoder = {"embed.model": SENTENCE_ENCODER}
-    choices = {}, encoder, LORA, small, small | encoder
+    choices: list[dict] = [{}, encoder, LORA, small, small | encoder]
     for models, graph, layout in itertools.product(choices, graphs, layouts):
         yield {**models, **graph, **layout}
 

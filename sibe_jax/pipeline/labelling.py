@@ -44,11 +44,12 @@ def label(
         [distinct.texts[i] for i in chosen], endpoint, model, shown, output.parent / CACHE_NAME
     )
     firsts = np.unique(distinct.index, return_index=True)[1][-len(distinct.texts) :]
+    # The run that reads this file applies its --text_column to it too.
+    names = {"text": options.text_column or "text"}
+    sampled = table.select(["id", "chat", "text"]).take(firsts[chosen]).rename_columns(names)
     rows = [
         message | {"label": each.label, SOURCE_COLUMN: f"{MODEL_MARK} {model}", "outcome": each.outcome}
-        for message, each in zip(
-            table.select(["id", "chat", "text"]).take(firsts[chosen]).to_pylist(), verdicts, strict=True
-        )
+        for message, each in zip(sampled.to_pylist(), verdicts, strict=True)
     ]
     write_csv(output, columns_of(rows), rows)
     flagged = sum(verdict.label == 1 for verdict in verdicts)

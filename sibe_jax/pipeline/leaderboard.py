@@ -46,12 +46,11 @@ def leaderboard(
         raise InputError("A leaderboard's workdir must be a local folder.")
     training, held = _split(labelled, test, balanced, seed, options)
     folder = Workdir(Path(workdir))
-    contest = Contest(
-        folder / "models", training, held.texts, recipe, endpoint, shots, options.positive_label
-    )
+    contest = Contest(folder / "models", training, held.texts, recipe, endpoint, shots)
     with folder.locked():
         folder.check_free("leaderboard", _OUTPUTS)
-        rows, predictions = [], {"text": held.texts, "label": held.labels.tolist()}
+        rows: list[Row] = []
+        predictions = {"text": held.texts, "label": held.labels.tolist()}
         for entry in entries:
             log.info("Model %d of %d: %s", len(rows) + 1, len(entries), entry)
             row, predictions[entry] = _scored(entry, contest, held)
@@ -96,8 +95,8 @@ def _split(
 def _scored(entry: str, contest: Contest, held: Labelled) -> tuple[Row, list]:
     try:
         probabilities, facts = enter(entry, contest)
-    except (InputError, MemoryError, RuntimeError) as error:  # The last is JAX's, for a device that is full.
-        why = " ".join(str(error).split()) or type(error).__name__
+    except Exception as error:  # A full device or an odd config must not cost the other models their table.
+        why = " ".join((str(error) if isinstance(error, InputError) else repr(error)).split())
         log.warning("%s failed: %s", entry, why)
         return {"model": entry, "method": "failed", "note": why}, [None] * len(held.texts)
     finally:
@@ -128,10 +127,11 @@ def _shown(row: Row) -> Row:
 
 def _note(training: Labelled, held: Labelled, entries: Sequence[str]) -> str:
     note = (
-        f"{len(training.texts):,} texts for training and validation ({training.labels.mean():.0%} conspiratorial),"
-        f" and {len(held.texts):,} others for the test ({held.labels.mean():.0%}). Scores are for the"
-        " conspiratorial class, over the texts that a model labelled. The 95% intervals resample the test texts,"
-        " and leave out the spread between seeds. ECE is the calibration error."
+        f"{len(training.texts):,} texts for training and validation ({training.labels.mean():.0%}"
+        f" conspiratorial), and {len(held.texts):,} others for the test ({held.labels.mean():.0%}). Scores"
+        " are for the conspiratorial class, over the texts that a model labelled. The 95% intervals resample"
+        " the test texts, and leave out the spread between seeds. ECE is the calibration error."
+        " Times include compiling, an endpoint's is the sum over its requests, and memory is the host's."
     )
     if held.labelling_models:
         note += (

@@ -30,9 +30,9 @@ def _labels(metrics: Metrics) -> Iterator[Check]:
     elif copied := metrics["prevalence"].get("model_labelled"):
         scores = confusion_scores(copied["confusion"])
         finding = (
-            f"It was trained on texts that were model-labelled, by {' and '.join(copied['models'])}. On held-out"
-            f" ones it agrees with {percent(scores['accuracy'])} of those labels (MCC {scores['mcc']:.2f})."
-            " That doesn't measure how often either is right."
+            f"It was trained on texts that were model-labelled, by {' and '.join(copied['models'])}. On"
+            f" held-out ones it agrees with {percent(scores['accuracy'])} of those labels (MCC"
+            f" {scores['mcc']:.2f}). That doesn't measure how often either is right."
         )
         yield Check("Classifier", CAUTION, finding)
     elif confusion := metrics["prevalence"].get("validation"):
@@ -151,4 +151,7 @@ def _shortcuts(metrics: Metrics) -> Iterator[Check]:
         yield Check("Neighbour search", GOOD if recall >= 0.95 else CAUTION, finding)
     if "sampled" in graph:
         share = percent(graph["sampled"]["share_of_pairs"])
-        yield Check("Sampled graph", NOTE, f"The graph is built from a random {share} of all pairs of texts.")
+        finding = f"Training reads a random {share} of all pairs of texts."
+        for sign, kept in graph["sampled"]["share_of_listed_edges"].items():
+            finding += f" The {sign} edges are few, so it reads {percent(kept)} of those."
+        yield Check("Sampled graph", NOTE, finding)

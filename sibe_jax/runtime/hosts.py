@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +15,7 @@ from sibe_jax.errors import InputError
 
 # The writer may work alone for hours. Heartbeats, not this limit, notice a host that has died.
 _WAIT_MS = 365 * 24 * 3600 * 1000
-_FAREWELL_MS = 5000
+_FAREWELL_MS, _LINGER_SECONDS = 5000, 1.0
 _ENDING = "sibe/ending"
 _meetings = itertools.count()
 _alone = False
@@ -93,7 +94,7 @@ def connect(
 
     join(coordinator, hosts, host_id, cluster)
     client, host = _client(), index()
-    watcher = threading.Thread(target=_end_on_failure, args=(client,), daemon=True)
+    watcher = threading.Thread(target=_end_on_failure, args=(client, host == 0), daemon=True)
     watcher.start()
     try:
         yield
@@ -112,7 +113,7 @@ def connect(
     watcher.join()
 
 
-def _end_on_failure(client: Any) -> None:
+def _end_on_failure(client: Any, is_first: bool) -> None:
     """Runs in a thread, since the main one may be inside a collective that will never finish."""
     try:
         failure = client.blocking_key_value_get(_ENDING, _WAIT_MS)
@@ -123,5 +124,7 @@ def _end_on_failure(client: Any) -> None:
         # The coordinator must outlive the delivery of the message.
         with contextlib.suppress(RuntimeError):
             client.wait_at_barrier(_ENDING, _FAREWELL_MS)
+        # A host that sees the coordinator go before it has left itself aborts, with a stack trace.
+        time.sleep(_LINGER_SECONDS * is_first)
         # An ordinary exit would wait in JAX's own shutdown for hosts that have gone.
         os._exit(1)
