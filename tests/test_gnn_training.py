@@ -46,13 +46,16 @@ def test_the_total_is_the_weighted_parts_and_falls(config, problem):
     assert_unit_rows(trained)
 
 
-def test_the_model_with_the_lowest_loss_is_kept(config, problem):
+@jax.enable_x64()
+def test_the_model_with_the_lowest_loss_is_kept(config, synthetic):
+    """In float64: these rates pull personas so close that float32 can't tell their distances."""
+    problem = problem_of(config, synthetic.vectors.astype(np.float64), synthetic.beliefs)
     loss, best_epochs = jax.jit(total_loss, static_argnums=2), []
     for rate in (1e-3, 0.3, 3, 30):
         settings = changed(config, learning_rate=rate, weight_decay=rate / 10)
         trained = train(problem, settings, 0)
-        knobs = {name: np.float32(getattr(settings, name)) for name in TRACED}
-        assert_allclose(loss(trained.model, problem, config.gnn, knobs)[0], trained.curves[:, 0].min(), 1e-5)
+        knobs = {name: np.float64(getattr(settings, name)) for name in TRACED}
+        assert_allclose(loss(trained.model, problem, config.gnn, knobs)[0], trained.curves[:, 0].min(), 1e-9)
         best_epochs.append(trained.curves[:, 0].argmin())
     # Both cases must occur: still falling at the last epoch, and overshooting.
     assert min(best_epochs) < max(best_epochs) == 22

@@ -26,6 +26,8 @@ def test_scores_and_intervals_match_scipys_bootstrap():
     ).confidence_interval
     # The bounds of 2,000 resamples have a standard error of about 0.003.
     assert_allclose([found["mcc_low"], found["mcc_high"]], expected, atol=0.01)
+    perfect = classifier_scores(labels[:20], labels[:20].astype(float))
+    assert perfect["accuracy_low"] < 0.9 and perfect["accuracy_high"] == 1
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def board(tiny_model, synthetic, tmp_path_factory):
     folder = tmp_path_factory.mktemp("board")
     entries = {
         "tuned": str(tiny_model("distilbert")),
-        "lora": f"lora:{tiny_model('llama')}",
+        "lora": f"lora:{tiny_model('llama', noise=0)}",
         "given": f"trained:{tiny_model('bert', ('other', 'conspiratorial'))}",
         "headless": f"trained:{tiny_model('bert')}",
         "unsupported": str(tiny_model("gpt2")),

@@ -20,8 +20,8 @@ def classifier_scores(
     answered = ~np.isnan(probabilities)
     labels, probabilities = labels[answered], probabilities[answered]
     confusion = confusion_of(labels, probabilities > 0.5)
-    # Resampling texts is drawing the four counts.
-    draws = np.random.default_rng(0).multinomial(len(labels), np.ravel(confusion) / len(labels), _RESAMPLES)
+    # A Bayesian bootstrap. Half a text more in each cell keeps a small set with no errors from looking sure.
+    draws = np.random.default_rng(0).dirichlet(np.ravel(confusion) + 0.5, _RESAMPLES) * 1e9
     found, resampled = (
         confusion_scores(confusion),
         list(map(confusion_scores, draws.reshape(-1, 2, 2).tolist())),
@@ -29,7 +29,11 @@ def classifier_scores(
     row: dict[str, Any] = {"scored_texts": len(labels)}
     for name in SCORES:
         low, high = np.quantile([each[name] for each in resampled], [0.025, 0.975]).tolist()
-        row |= {name: found[name], f"{name}_low": low, f"{name}_high": high}
+        row |= {
+            name: found[name],
+            f"{name}_low": min(low, found[name]),
+            f"{name}_high": max(high, found[name]),
+        }
     is_hard = np.isin(probabilities, (0, 1)).all()
     return row | {"calibration_error": None if is_hard else calibration_error(labels, probabilities)}
 

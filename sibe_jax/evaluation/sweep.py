@@ -70,7 +70,8 @@ def sweep(
     for similar in groups(runs, lambda run: structure_of(run.config.gnn)):
         problem = prepare(graph, x, beliefs, similar[0].config.gnn)
         # By way of the host, or a copy would still carry the mesh in its type.
-        copies = [problem] if in_turn else [jax.device_put(fetch(problem), device) for device in devices]
+        is_placed = in_turn or len(devices) == 1
+        copies = [problem] if is_placed else [jax.device_put(fetch(problem), device) for device in devices]
         free: queue.SimpleQueue[Problem] = queue.SimpleQueue()
         for worker in range(workers):
             free.put(copies[worker % len(copies)])

@@ -72,7 +72,7 @@ class Chat:
             http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=host not in _LOOPBACK),
         )
 
-        # The client would otherwise send any server the account and headers that the environment has for OpenAI.
+        # The client would otherwise send any server the headers that the environment holds for OpenAI.
         names = () if host == "api.openai.com" else self._client.default_headers
         self._headers: dict[str, Any] = {name: openai.omit for name in names if name not in _PLAIN_HEADERS}
         self._headers["Authorization"] = f"Bearer {self._client.api_key}"

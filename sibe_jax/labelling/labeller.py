@@ -17,7 +17,7 @@ from sibe_jax.runtime.progress import log, progress_bar
 
 CACHE_NAME = "sibe-answers.sqlite"
 LABELLED, REFUSED, UNREADABLE = "labelled", "refused", "unreadable"
-# So many failures in a row, or before any label, are the setup's fault, and more requests would only cost money.
+# So many failures in a row, or before any label, are the setup's fault: more would only cost money.
 _PATIENCE = 30
 
 
