@@ -1,4 +1,4 @@
-"""The steps from the `paper` recipe to `default`, in the order that `sibe ablate` adds them."""
+"""The steps from the `paper` recipe to `default`. Stage 2's are in the order that `sibe ablate` adds them."""
 
 from typing import Any
 
@@ -36,5 +36,7 @@ DEPARTURES: dict[str, dict[str, Any]] = {
     "k from the graph": {"cluster.choose_k": "graph"},
 }
 
+# The one change to fine-tuning that measurably helps (docs/classifiers.md). Sweeps over stage 2 leave it be.
+CLASSIFIER_DEPARTURES: dict[str, Any] = {"classifier.calibrate": True}
 # The usual values for adapters, which need a higher rate than whole weights do.
 LORA: dict[str, Any] = {"classifier.lora_rank": 8, "classifier.learning_rate": 3e-4}
