@@ -230,3 +230,8 @@ def load_config(name: str | Path = "default", changes: Mapping[str, Any] | None 
     if not isinstance(config, Config):
         raise InputError(f"{path} must define get_config(), returning load_config(name, changes).")
     return config.override(changes or {})
+
+
+def classifier_of(recipe: str) -> dict[str, Any]:
+    """A recipe's classifier settings, by dotted name."""
+    return {name: x for name, x in load_config(recipe).flat().items() if name.startswith("classifier.")}

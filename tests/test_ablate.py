@@ -10,6 +10,7 @@ from scipy import stats
 
 from sibe_jax import InputError, load_config
 from sibe_jax.corpus import ReadOptions
+from sibe_jax.departures import CLASSIFIER_DEPARTURES
 from sibe_jax.evaluation import sweep
 from sibe_jax.evaluation.intervals import interval, paired_difference
 from sibe_jax.evaluation.variants import clustering_variants, grid_variants, step_variants
@@ -92,7 +93,10 @@ def test_a_grid_over_the_classifier_trains_it_again(workdir, tiny_model):
 
 def test_the_steps_lead_from_paper_to_default():
     steps = step_variants(load_config("default"))
-    assert (steps[0].config, steps[-1].config) == (load_config("paper"), load_config("default"))
+    assert (steps[0].config, steps[-1].config) == (
+        load_config("paper", CLASSIFIER_DEPARTURES),
+        load_config("default"),
+    )
 
 
 def test_table_a2_has_the_papers_settings():

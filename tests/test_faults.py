@@ -158,7 +158,8 @@ def test_tensorboard_and_the_classifier_hold_what_training_measured(unbroken):
     assert losses.reshape(10, 3).mean(1) == pytest.approx([epoch["loss"] for epoch in epochs])
     assert found["validation/f1"] == [(3 * x["epoch"], pytest.approx(x["f1"])) for x in epochs]
     validation = json.loads((unbroken / "classifier" / "sibe_validation.json").read_text())
-    assert validation == {"format": 1, "confusion": epochs[-1]["confusion"]}
+    saved = json.loads((unbroken / "stages" / "finetune.json").read_text())["facts"]["validation"]
+    assert validation == {"format": 1, "confusion": saved["confusion"], "labelling_models": []}
 
 
 def test_pieces_are_joined_in_order(unbroken):

@@ -1,5 +1,7 @@
 """The recipe's departures from the paper's fine-tuning, against PyTorch and scikit-learn."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sibe_jax import Config, Encoder
 from sibe_jax.classifier import finetune as finetuning
 from sibe_jax.classifier.calibration import calibration_error, fit_calibration
-from sibe_jax.classifier.labels import split
+from sibe_jax.classifier.labels import confusion_scores, split
 from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.runtime.checkpoints import Checkpoints
@@ -108,3 +110,13 @@ def test_a_resumed_run_keeps_its_average_and_best_epoch(tiny_model, synthetic, t
 def test_a_classifier_from_before_these_settings_keeps_its_key():
     assert len(ClassifierSettings().key()) == 7
     assert ClassifierSettings(calibrate=True).key() == ClassifierSettings().key() | {"calibrate": True}
+
+
+def test_calibration_hides_no_collapse(tiny_model, synthetic):
+    noise = dataclasses.replace(synthetic, beliefs=np.random.default_rng(0).permutation(synthetic.beliefs))
+    tuned = tune(tiny_model("distilbert"), noise, epochs=1, learning_rate=1e-9, calibrate=True)
+    centred = dataclasses.replace(tuned, validation=tuned.validation | confusion_scores([[7, 5], [5, 7]]))
+    assert tuned.collapsed and centred.collapsed
+    assert not dataclasses.replace(
+        tuned, validation=tuned.validation | confusion_scores([[12, 0], [1, 11]])
+    ).collapsed

@@ -124,7 +124,10 @@ def test_a_run_with_no_dates_one_chat_and_one_label(synthetic, tiny_model, tmp_p
 
 def test_shortcuts_and_leaks_are_reported(finished):
     metrics = json.loads((finished / "metrics.json").read_text(encoding="utf-8"))
-    metrics["graph"] |= {"search": {"recall": 0.9}, "sampled": {"share_of_pairs": 0.02}}
+    metrics["graph"] |= {
+        "search": {"recall": 0.9},
+        "sampled": {"share_of_pairs": 0.02, "share_of_listed_edges": {"positive": 0.5}},
+    }
     metrics["scores"] |= {"sampled_texts": 8000, "nmi_belief": 0.9}
     metrics["languages"]["warnings"] = ["Not English."]
     verdicts = {check.subject: check.verdict for check in trust.checks(metrics)}

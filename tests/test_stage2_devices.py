@@ -24,6 +24,7 @@ CASES = {
     "approximate": ("default", {"graph.exact_up_to": 1, "graph.neighbours": 8}),
     "paper": ("paper", {}),
     "sampled": ("paper", {"graph.exact_up_to": 1, "graph.partners": 32, "gnn.weighted": True}),
+    "listed": ("paper", {"graph.exact_up_to": 1, "graph.partners": 32, "graph.min_similarity": 0.8}),
 }
 
 
@@ -35,7 +36,7 @@ def results(x, labels):
         graph = graph_from(named_arrays(fetch(graph)), config.graph)
         found[f"{name} degrees"] = np.stack(fetch(graph.degrees))
         if recipe == "paper":
-            bits = graph.tiles.positive.bits
+            bits = graph.tiles.positive.left if name == "listed" else graph.tiles.positive.bits
             assert {len(shard.data) for shard in bits.addressable_shards} == {len(bits) // jax.device_count()}
         else:
             found[f"{name} senders"] = np.stack(fetch(graph.senders))
@@ -55,7 +56,7 @@ def lower_every_step():
     from sibe_jax.gnn import train as training
     from sibe_jax.gnn.model import SiBeGNN
     from sibe_jax.gnn.problem import TRACED, Problem, _prepare, structure_of
-    from sibe_jax.graph import approximate, cells, edge_rule, search
+    from sibe_jax.graph import approximate, cells, edge_lists, edge_rule, search
     from sibe_jax.graph.neighbours import NeighbourGraph
     from sibe_jax.graph.signed import Signed
     from sibe_jax.graph.threshold import ThresholdGraph
@@ -87,7 +88,9 @@ def lower_every_step():
     lower(edge_rule.stored_bits, rule, layout)
     lower(edge_rule._moments, rule, layout)
     lower(edge_rule.sums_over, rule, layout, shape(nodes, 64))
-    tiles = Signed(*[Tiles(tiled(1176, size // 8, size, dtype="uint8"), pairs)] * 2)
+    lower(edge_lists.thinned, rule, layout, shape(dtype="uint32"), chance=0.5)
+    listed = edge_lists.Edges(*(tiled(32, 262_144, dtype=x) for x in ("int32", "int32", "float32")))
+    tiles = Signed(listed, Tiles(tiled(1176, size // 8, size, dtype="uint8"), pairs))
     graphs = {
         "paper": ThresholdGraph(tiles, *[Signed(shape(nodes), shape(nodes))] * 2, layout, shape(0, 2)),
         "default": NeighbourGraph(*(Signed(*[shape(nodes, 20, dtype=x)] * 2) for x in ("int32", "float32"))),

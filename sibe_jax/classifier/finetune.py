@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Float, Int, Real
 
 from sibe_jax.classifier.calibration import Calibration, fit_calibration, log_loss
-from sibe_jax.classifier.labels import LABELS, confusion_of, confusion_scores, split
+from sibe_jax.classifier.labels import LABELS, confusion_of, confusion_scores, labels_of, split
 from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.encoders.hub import Checkpoint
@@ -38,6 +38,14 @@ class FineTuned:
     validation_texts: int
     truncated: int
 
+    @property
+    def collapsed(self) -> bool:
+        """Calibration can centre a model that gives one label, so that noise alone gives both."""
+        saved, raw = self.validation, self.epochs[self.validation["epoch"] - 1]
+        one_label = [not np.sum(each["confusion"], axis=0).all() for each in (saved, raw)]
+        # By chance, an MCC has a standard deviation of 1 / √texts.
+        return one_label[0] or (one_label[1] and saved["mcc"] < 3 / self.validation_texts**0.5)
+
 
 def shuffled_batches(count: int, batch_size: int, seed: int, epoch: int) -> list[Int[np.ndarray, " batch"]]:
     order = np.random.default_rng([seed, epoch]).permutation(count)
@@ -57,7 +65,7 @@ def finetune(
     scalars: Scalars | None = None,
 ) -> FineTuned:
     """A label is 0 or 1, or a teacher's probability."""
-    settings, seed, classes = config.classifier, config.seed, (labels > 0.5).astype(np.int64)
+    settings, seed, classes = config.classifier, config.seed, labels_of(labels)
     train, validation = split(classes, settings.validation_share, seed)
     dtype, frozen = resolve_precision(config.precision), settings.lora_rank > 0
     length = checkpoint.clip_length(settings.max_length)
@@ -110,7 +118,9 @@ def finetune(
         log.info("Keeping epoch %d, whose validation loss is the lowest", kept + 1)
         trainer.revert()
         trainer.publish()
-    calibration = _calibrate(encoder, labels[validation], logits[kept]) if settings.calibrate else _UNCHANGED
+    calibration = _UNCHANGED
+    if settings.calibrate:
+        _fold_in(calibration := fit_calibration(labels[validation], logits[kept], shifted), encoder)
     history, final = list(map(summary, range(len(epochs)))), summary(kept, calibration)
     return FineTuned(encoder, history, final, logits, len(train), len(validation), trainer.tokens.truncated)
 
@@ -122,18 +132,14 @@ def best_epoch(
     return int(np.argmin([log_loss(labels, fit_calibration(labels, each, shifted)(each)) for each in logits]))
 
 
-def _calibrate(
-    encoder: Encoder, labels: Real[np.ndarray, " texts"], logits: Float[np.ndarray, "texts 2"]
-) -> Calibration:
-    """In the head's own weights, so that every program that loads the model gets the same probabilities."""
+def _fold_in(calibration: Calibration, encoder: Encoder) -> None:
+    """Into the head's own weights, so that every program that loads the model gets the same probabilities."""
     head = encoder.stages[-1] = fetch(encoder.stages[-1])
     assert isinstance(head, Head)
     weight, bias = head.output.weight[...], head.output.bias
-    calibration = fit_calibration(labels, logits, shifted=bias is not None)
     head.output.weight = nnx.Param((calibration.slope * weight).astype(weight.dtype))
     if bias is not None:
         head.output.bias = nnx.Param(calibration(bias[...]).astype(weight.dtype))
-    return calibration
 
 
 def _finite(values: Any) -> Any:

@@ -9,6 +9,8 @@ from sibe_jax.encoders.hub import Checkpoint
 from sibe_jax.errors import InputError
 
 LABELS = ("other", "conspiratorial")
+# Beside the weights of a classifier that sibe trained.
+VALIDATION_FILE = "sibe_validation.json"
 # The paper's, for people and for language models alike.
 DEFINITION = (
     'A conspiracy theory is "a narrative accusing agent(s) of specific actions serving secretive and'
@@ -35,6 +37,17 @@ def positive_column(checkpoint: Checkpoint, positive_label: str | None) -> int:
 
 def belief_probabilities(logits: Float[np.ndarray, "texts 2"], column: int) -> Float[np.ndarray, " texts"]:
     return np.exp(logits[:, column] - np.logaddexp(logits[:, 0], logits[:, 1]))
+
+
+def labels_of(probabilities: Float[np.ndarray, " texts"]) -> Int[np.ndarray, " texts"]:
+    return (probabilities > 0.5).astype(np.int64)
+
+
+def balanced_rows(labels: Int[np.ndarray, " texts"], count: int, seed: int) -> Int[np.ndarray, " drawn"]:
+    """Half of each class, or all of one that has fewer, in a random order."""
+    random = np.random.default_rng(seed)
+    halves = [random.permutation(np.flatnonzero(labels == label))[: (count + label) // 2] for label in (0, 1)]
+    return random.permutation(np.concatenate(halves))
 
 
 def split(

@@ -13,11 +13,12 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sibe_jax.classifier.labels import labels_of
 from sibe_jax.corpus import ReadOptions, read_corpus
 from sibe_jax.errors import InputError
 from sibe_jax.estimator import frames, storage
 from sibe_jax.estimator.findings import Findings
-from sibe_jax.pipeline import commands, files
+from sibe_jax.pipeline import commands
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.plan import FINETUNED
 from sibe_jax.pipeline.publishing import without_report
@@ -105,7 +106,7 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         probabilities = pd.Series(assigned.probabilities)
         columns = {
             "belief_prob": probabilities,
-            "belief": pd.Series(files.labels_of(assigned.probabilities)).where(probabilities.notna()),
+            "belief": pd.Series(labels_of(assigned.probabilities)).where(probabilities.notna()),
             "archetype": assigned.archetypes,
             "margin": assigned.margins,
             "name": assigned.names,

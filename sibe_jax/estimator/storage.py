@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import pandas as pd
 import pyarrow as pa
 
+from sibe_jax.classifier.labels import VALIDATION_FILE
 from sibe_jax.encoders.hub import TOKENIZER_FILES, find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.features import affect
@@ -124,9 +125,7 @@ def _bundle(pipeline: Pipeline, target: Workdir) -> None:
     }
     for name in sorted(name for name in models if name and name != FINETUNED and name not in copies):
         checkpoint = find_checkpoint(name)
-        small = (
-            checkpoint.folder / file for file in ("config.json", "sibe_validation.json", *TOKENIZER_FILES)
-        )
+        small = (checkpoint.folder / file for file in ("config.json", VALIDATION_FILE, *TOKENIZER_FILES))
         folder = f"{_COPIES}/{len(copies)}"
         (target / folder).mkdir(parents=True)
         for path in (*filter(Path.exists, small), *checkpoint.weight_files()):

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sibe_jax.classifier.calibration import calibration_error
-from sibe_jax.classifier.labels import confusion_of, confusion_scores
+from sibe_jax.classifier.labels import confusion_of, confusion_scores, labels_of
 
 SCORES = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "F1", "mcc": "MCC"}
 _RESAMPLES = 2000
@@ -19,7 +19,7 @@ def classifier_scores(
     """Over the texts whose probability isn't NaN. Each score has a 95% bootstrap interval."""
     answered = ~np.isnan(probabilities)
     labels, probabilities = labels[answered], probabilities[answered]
-    confusion = confusion_of(labels, probabilities > 0.5)
+    confusion = confusion_of(labels, labels_of(probabilities))
     # A Bayesian bootstrap. Half a text more in each cell keeps a small set with no errors from looking sure.
     draws = np.random.default_rng(0).dirichlet(np.ravel(confusion) + 0.5, _RESAMPLES) * 1e9
     found, resampled = (

@@ -46,9 +46,13 @@ class Endpoint:
             named = "that --key_variable names" if self.key_variable else variable
             raise InputError(f"The environment variable {named} is not set: put the endpoint's key in it.")
 
+    @property
+    def is_openai(self) -> bool:
+        parts = urlsplit(self.endpoint)
+        return (parts.scheme, parts.hostname) == ("https", "api.openai.com")
+
     def _variable(self) -> str | None:
-        is_openai = self.endpoint.startswith("https://api.openai.com/")
-        return self.key_variable or ("OPENAI_API_KEY" if is_openai else None)
+        return self.key_variable or ("OPENAI_API_KEY" if self.is_openai else None)
 
     def key(self) -> str | None:
         variable = self._variable()
@@ -73,7 +77,7 @@ class Chat:
         )
 
         # The client would otherwise send any server the headers that the environment holds for OpenAI.
-        names = () if host == "api.openai.com" else self._client.default_headers
+        names = () if endpoint.is_openai else self._client.default_headers
         self._headers: dict[str, Any] = {name: openai.omit for name in names if name not in _PLAIN_HEADERS}
         self._headers["Authorization"] = f"Bearer {self._client.api_key}"
 

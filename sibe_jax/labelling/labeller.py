@@ -46,12 +46,14 @@ def label_texts(
 ) -> list[Verdict]:
     """For cleaned texts. Each answer is stored as it arrives, so that a stopped run goes on from there."""
     setup = endpoint.endpoint.rstrip("/"), model
-    keys = [key_of(setup, endpoint.answer_tokens, conversation(text, examples)) for text in texts]
+    keys = [key_of(setup, conversation(text, examples)) for text in texts]
     if cut := sum(len(text) > MOST_CHARACTERS for text in texts):
         log.info("%d texts are cut at %d characters", cut, MOST_CHARACTERS)
     with contextlib.ExitStack() as stack:
         stored = stack.enter_context(stored_answers(cache))
         verdicts = {key: _verdict(answer) for key in keys if (answer := stored.get(key))}
+        # A higher limit may let these finish.
+        verdicts = {key: each for key, each in verdicts.items() if each.answer.ending != "length"}
         if not _any_label(verdicts):
             # They came from a setup that didn't work, which may have been mended.
             verdicts = {}

@@ -4,9 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
-from sibe_jax.classifier.labels import DEFINITION
+from sibe_jax.classifier.labels import DEFINITION, balanced_rows
 from sibe_jax.corpus import Labelled
 from sibe_jax.privacy import mask
 
@@ -45,12 +43,4 @@ def label_in(answer: str) -> int | None:
 
 
 def choose_examples(labelled: Labelled, shots: int, seed: int) -> list[Example]:
-    """Half of each class where it has so many, in a random order."""
-    random = np.random.default_rng(seed)
-    rows = [
-        random.permutation(np.flatnonzero(labelled.labels == label))[: (shots + label) // 2]
-        for label in (0, 1)
-    ]
-    return [
-        (labelled.texts[row], int(labelled.labels[row])) for row in random.permutation(np.concatenate(rows))
-    ]
+    return [(labelled.texts[i], int(labelled.labels[i])) for i in balanced_rows(labelled.labels, shots, seed)]

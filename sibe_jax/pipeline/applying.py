@@ -7,19 +7,16 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
-from sibe_jax.classifier.labels import belief_probabilities, positive_column
-from sibe_jax.corpus import ReadOptions, list_files, read_corpus
+from sibe_jax.classifier.labels import belief_probabilities, labels_of, positive_column
+from sibe_jax.corpus import ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.pipeline import files
 from sibe_jax.pipeline.assigner import Assigner
-from sibe_jax.pipeline.checks import check_output
 from sibe_jax.pipeline.commands import Paths, Recipe, opened
 from sibe_jax.pipeline.encoding import encode
-from sibe_jax.pipeline.ingest import index_corpus
+from sibe_jax.pipeline.ingest import index_corpus, read_for_output
 from sibe_jax.report.tables import write_csv
-from sibe_jax.runtime.progress import log
 
 
 def classify(
@@ -27,7 +24,7 @@ def classify(
 ) -> str:
     config, label = recipe.load(), options.positive_label
     column = positive_column(find_checkpoint(classifier), label)
-    table = _read(inputs, Path(output), options)
+    table = read_for_output(inputs, Path(output), options)
     texts, index = index_corpus(table)
     logits = encode(texts, classifier, config.classifier.max_length, ["logits"], config, label).logits
     return _write(Path(output), table, belief_probabilities(logits, column)[index.text_of], {})
@@ -45,21 +42,11 @@ def assign(
             raise InputError(f"--output {output} is one of the workdir's results: choose another name.")
         pipeline.workdir.frozen = True
         assigner = Assigner(pipeline)
-        table = _read(inputs, Path(output), options)
+        table = read_for_output(inputs, Path(output), options)
         assigned = assigner(table)
         margins = (None if np.isnan(margin) else margin for margin in assigned.margins)
         added = {"archetype": assigned.archetypes, "margin": margins, "name": assigned.names}
         return _write(Path(output), table, assigned.probabilities, added)
-
-
-def _read(inputs: Paths, output: Path, options: ReadOptions) -> pa.Table:
-    check_output(output, list_files(inputs))
-    corpus = read_corpus(inputs, options)
-    for reason, count in corpus.dropped.items():
-        log.info("Dropped %d: %s", count, reason)
-    if not len(corpus.table):
-        raise InputError("The input has no messages with text.")
-    return corpus.table
 
 
 def _write(
@@ -67,7 +54,7 @@ def _write(
 ) -> str:
     columns = {name: table[name].to_pylist() for name in ("id", "text")}
     unknown = np.isnan(probabilities)
-    for name, values in {"belief_prob": probabilities, "belief": files.labels_of(probabilities)}.items():
+    for name, values in {"belief_prob": probabilities, "belief": labels_of(probabilities)}.items():
         columns[name] = (None if blank else x for x, blank in zip(values, unknown, strict=True))
     columns |= added
     columns["chat"] = table["chat"].to_pylist()

@@ -11,7 +11,7 @@ import pyarrow as pa
 from jaxtyping import Array, Float, Int
 
 from sibe_jax.archetypes.partition import margins
-from sibe_jax.classifier.labels import belief_probabilities, positive_column
+from sibe_jax.classifier.labels import belief_probabilities, labels_of, positive_column
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
@@ -100,7 +100,7 @@ class Assigner:
         )
         if len(new_nodes):
             # An unsigned persona is the same for either label; one label for all makes that exact.
-            signs = files.labels_of(beliefs[new_nodes]) * (not unsigned)
+            signs = labels_of(beliefs[new_nodes]) * (not unsigned)
             persona[new_nodes] = found = self._embed([texts[i] for i in new_nodes], signs)
             centres, archetype_of = partition["centres"].astype(np.float64), partition["archetype_of"]
             found = found.astype(np.float64)

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from sibe_jax.archetypes.hierarchy import Hierarchy
 from sibe_jax.archetypes.partition import find_archetypes, margins
 from sibe_jax.archetypes.table import archetype_table
+from sibe_jax.classifier.labels import labels_of
 from sibe_jax.evaluation.scores import Scorer, to_json
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import Pipeline
@@ -73,7 +74,7 @@ def write_cluster(out: Path, pipeline: Pipeline) -> dict[str, Any]:
         labels,
         scorer.keywords(labels, count),
         index.text_of[readable],
-        files.labels_of(probabilities[readable]),
+        labels_of(probabilities[readable]),
         [archetype.name for archetype in edits.archetypes],
     )
     write_csv(out / "archetypes.csv", columns_of(rows), rows)
@@ -100,7 +101,7 @@ def _write_messages(
     archetypes = index.per_message(labels, -1)
     added = {
         "belief_prob": pa.array(probabilities),
-        "belief": pa.array(files.labels_of(probabilities)),
+        "belief": pa.array(labels_of(probabilities)),
         "archetype": pa.array(archetypes),
         "margin": pa.array(index.per_message(margin, 0), mask=archetypes < 0),
         "name": pa.array(names).take(pa.array(archetypes, mask=archetypes < 0)),

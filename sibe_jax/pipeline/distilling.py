@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from sibe_jax.classifier.labels import belief_probabilities, positive_column
+from sibe_jax.classifier.labels import belief_probabilities, labels_of, positive_column
 from sibe_jax.corpus import Labelled, ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.encoders.hub import find_checkpoint
@@ -17,7 +17,7 @@ from sibe_jax.pipeline import checks, files
 from sibe_jax.pipeline.commands import Paths, Recipe, check_present, opened
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.runtime.workdir import key_of
-from sibe_jax.settings import load_config
+from sibe_jax.settings import classifier_of
 
 SAMPLE = 20_000
 _TAUGHT, _TIMED_CHARACTERS = "stages/teacher.npz", 80_000
@@ -37,10 +37,7 @@ def distil(
     with opened(workdir, recipe, starts=True, trains=True) as pipeline:
         _check_replaceable(pipeline, teacher)
         if recipe.name is None:
-            own = {
-                name: x for name, x in load_config("small").flat().items() if name.startswith("classifier.")
-            }
-            pipeline.config = pipeline.config.override(own | dict(recipe.changes))
+            pipeline.config = pipeline.config.override(classifier_of("small") | dict(recipe.changes))
         pipeline.check_trainable()
         pipeline.use_classifier(FINETUNED)
         pipeline.ingest(inputs, options, for_fitting=True)
@@ -48,7 +45,7 @@ def distil(
         drawn = np.random.default_rng(pipeline.config.seed).permutation(len(texts))[:sample]
         texts = [texts[i] for i in np.sort(drawn)]
         probabilities = belief_probabilities(_teach(pipeline, teacher, texts, options.positive_label), column)
-        labels, name = files.labels_of(probabilities), teacher if not Path(teacher).is_dir() else "a teacher"
+        labels, name = labels_of(probabilities), teacher if not Path(teacher).is_dir() else "a teacher"
         checks.check_labelled("the teacher's labels for the sample", labels)
         pipeline.goal = "finetune"
         student = pipeline.prepare_finetune_on(Labelled(texts, labels, {}, (name,), probabilities))()
@@ -93,7 +90,9 @@ def _teach(
 
     def build(out: Path) -> dict[str, Any]:
         from sibe_jax.pipeline.encoding import write_encoded
+        from sibe_jax.pipeline.estimate import announce_pass
 
+        announce_pass(find_checkpoint(teacher), texts, config)
         partial = workdir.partial("teacher", key)
         return write_encoded(
             out / _TAUGHT, texts, teacher, length, ["logits"], config, partial, positive_label

@@ -9,7 +9,7 @@ import jax
 from tqdm import tqdm
 
 from sibe_jax.classifier.finetune import finetune
-from sibe_jax.classifier.labels import positive_column
+from sibe_jax.classifier.labels import VALIDATION_FILE, positive_column
 from sibe_jax.corpus import Labelled
 from sibe_jax.encoders.encoder import Encoded, Encoder
 from sibe_jax.encoders.hub import find_checkpoint
@@ -38,7 +38,7 @@ def write_classifier(
         Scalars(tensorboard),
     )
     confusion = tuned.validation["confusion"]
-    if not all(map(sum, zip(*confusion, strict=True))):
+    if tuned.collapsed:
         raise InputError(
             "The classifier collapsed: it gives every validation text one label. Add labelled messages,"
             " or change classifier.learning_rate or classifier.epochs."
@@ -47,7 +47,7 @@ def write_classifier(
         tuned.encoder.save_pretrained(out / "classifier")
         record = {"format": 1, "confusion": confusion, "labelling_models": labelled.labelling_models}
         validation = json.dumps(record)
-        (out / "classifier" / "sibe_validation.json").write_text(validation + "\n", encoding="utf-8")
+        (out / "classifier" / VALIDATION_FILE).write_text(validation + "\n", encoding="utf-8")
     return {
         "settings": {**config.classifier.model_dump(), "seed": config.seed},
         "training_texts": tuned.training_texts,

@@ -132,9 +132,9 @@ def _classified(
 
     def predict() -> tuple[Probabilities, Facts]:
         from sibe_jax.pipeline.encoding import load_encoder, run_encoder
-        from sibe_jax.pipeline.estimate import check_loadable
+        from sibe_jax.pipeline.estimate import announce_pass
 
-        check_loadable(checkpoint.architecture, config)
+        announce_pass(checkpoint, texts, config)
         encoder, started = load_encoder(checkpoint.name, length, True, config), time.perf_counter()
         logits = run_encoder(encoder, texts, ["logits"], config, positive_label).logits
         return belief_probabilities(logits, column), {"labelling_seconds": time.perf_counter() - started}

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sibe_jax.departures import LORA
-from sibe_jax.encoders.architecture import Architecture
-from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.encoders.hub import Checkpoint, find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import costs, files
 from sibe_jax.pipeline.costs import GIB, Cost, Machine, Size
@@ -34,14 +33,23 @@ def announce(pipeline: Pipeline, first: str, labelled: Sequence[str] | None = No
         log.info("  %-18s %8s %5.1f GiB", cost.stage, _duration(cost.seconds), cost.peak(machine) / GIB)
 
 
-def check_loadable(architecture: Architecture, config: Config) -> None:
-    """For a pass over a few texts, where only the weights count."""
-    machine = measure_machine(config)
-    cost = costs.encoding("labelling", architecture, [1], Size(0, 0, 0), 0, machine)
+def announce_pass(checkpoint: Checkpoint, texts: Sequence[str], config: Config) -> None:
+    """For a classifier's pass over some texts, outside a run."""
+    machine, size = measure_machine(config), Size(len(texts), len(texts), sum(map(len, texts)))
+    lengths = _lengths(checkpoint, _some(texts), config.classifier.max_length)
+    cost = costs.encoding("labelling", checkpoint.architecture, lengths, size, 0, machine)
     if not cost.fits(machine):
         raise InputError(
-            f"Its weights need about {cost.device_bytes / GIB:.0f} GiB, which is more than there is."
+            f"Model {checkpoint.name} needs about {cost.device_bytes / GIB:.1f} GiB, and can't fit."
         )
+    log.info("Estimate for labelling %d texts: about %s", len(texts), _duration(cost.seconds))
+
+
+def _lengths(checkpoint: Checkpoint, texts: Sequence[str], most: int) -> list[int]:
+    tokenizer = checkpoint.tokenizer()
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(checkpoint.clip_length(most))
+    return [max(len(row), 1) for row in tokenizer.encode_batch_fast(list(texts))]
 
 
 def measure_machine(config: Config) -> Machine:
@@ -66,7 +74,7 @@ class _Ahead:
     ) -> None:
         self._pipeline, self._first, self._labelled, self._machine = pipeline, first, labelled, machine
         self._size: Size | None = None
-        self._sample: Sequence[str] = ()
+        self._sample: tuple[str, ...] = ()
         if pipeline.goal != "finetune" and (corpus := pipeline.workdir.finished("ingest")):
             texts = files.load_texts(pipeline.workdir.root)
             nodes = corpus.facts["distinct_readable_texts"]
@@ -75,13 +83,9 @@ class _Ahead:
                 _some(texts),
             )
         self._checkpoint = functools.cache(lambda model: find_checkpoint(pipeline.locate(model)))
-        self._tokenizer = functools.cache(lambda model: self._checkpoint(model).tokenizer())
-
-    def _lengths(self, model: str, texts: Sequence[str], most: int) -> list[int]:
-        tokenizer, most = self._tokenizer(model), self._checkpoint(model).clip_length(most)
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(most)
-        return [len(row) for row in tokenizer.encode_batch_fast(list(texts))]
+        self._lengths = functools.cache(
+            lambda model, texts, most: _lengths(self._checkpoint(model), texts, most)
+        )
 
     def costs(self, config: Config) -> list[Cost]:
         pipeline, machine, stages = self._pipeline.with_config(config), self._machine, []
@@ -109,8 +113,8 @@ class _Ahead:
         return stages + later[start : names.index(pipeline.goal or names[-1]) + 1]
 
 
-def _some(texts: Sequence[str]) -> Sequence[str]:
-    return texts[:: max(len(texts) // _SAMPLE, 1)]
+def _some(texts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(texts[:: max(len(texts) // _SAMPLE, 1)])
 
 
 def _remedies(config: Config) -> Iterator[dict[str, Any]]:

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
+from sibe_jax.classifier.labels import labels_of
+
 TEXTS = "stages/texts.parquet"
 INDEX = "stages/index.npz"
 BELIEFS = "stages/beliefs.npy"
@@ -97,10 +99,6 @@ def load_node_texts(root: Path) -> list[str]:
 
 def load_vectors(root: Path) -> Float[np.ndarray, "nodes width"]:
     return load_array(root / EMBEDDED, "vectors")
-
-
-def labels_of(probabilities: Float[np.ndarray, " texts"]) -> Int[np.ndarray, " texts"]:
-    return (probabilities > 0.5).astype(np.int64)
 
 
 def load_node_labels(root: Path) -> Int[np.ndarray, " nodes"]:

@@ -10,10 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet
 from jaxtyping import Float
 
-from sibe_jax.corpus import Corpus, ReadOptions, read_corpus
+from sibe_jax.corpus import Corpus, ReadOptions, list_files, read_corpus
 from sibe_jax.corpus.duplicates import index_texts
+from sibe_jax.errors import InputError
 from sibe_jax.pipeline import files
+from sibe_jax.pipeline.checks import check_output
 from sibe_jax.pipeline.files import Index
+from sibe_jax.runtime.progress import log_dropped
 
 _BATCH_TEXTS = 50_000
 
@@ -64,3 +67,13 @@ def write_corpus(out: Path, paths: Sequence[str | Path], options: ReadOptions) -
     arrays = {name: np.asarray(x) for name, x in dataclasses.asdict(index).items() if x is not None}
     files.save_arrays(out / files.INDEX, arrays)
     return describe(corpus, index)
+
+
+def read_for_output(inputs: Sequence[str | Path], output: Path, options: ReadOptions) -> pa.Table:
+    """For a command that writes one CSV file, and has no corpus of its own."""
+    check_output(output, list_files(inputs))
+    corpus = read_corpus(inputs, options)
+    log_dropped(corpus.dropped)
+    if not len(corpus.table):
+        raise InputError("The input has no messages with text.")
+    return corpus.table

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from sibe_jax.corpus import ReadOptions, distinct_texts, list_files, read_corpus, read_labelled
+from sibe_jax.corpus import ReadOptions, distinct_texts, read_labelled
 from sibe_jax.corpus.labelled import MODEL_MARK, SOURCE_COLUMN
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.labelling.endpoint import Endpoint
 from sibe_jax.labelling.labeller import CACHE_NAME, label_texts, outcomes
 from sibe_jax.labelling.prompt import choose_examples
-from sibe_jax.pipeline.checks import check_output
 from sibe_jax.pipeline.commands import Paths
+from sibe_jax.pipeline.ingest import read_for_output
 from sibe_jax.report.tables import columns_of, write_csv
 
 # The size of the paper's labelled set.
@@ -31,11 +31,10 @@ def label(
 ) -> str:
     """Few-shot with `examples`, and otherwise zero-shot. A larger sample contains a smaller one."""
     output = Path(output)
-    check_output(output, list_files(inputs))
     if output.exists():
         raise InputError(f"{output} exists, and may hold corrections: choose another name, or delete it.")
     shown = choose_examples(read_labelled(examples, options), shots, seed=0) if examples else []
-    table = read_corpus(inputs, options).table
+    table = read_for_output(inputs, output, options)
     distinct = distinct_texts(table["text"].to_pylist())
     if not distinct.texts:
         raise InputError("The input has no messages with anything to read.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sibe_jax.classifier.labels import split
+from sibe_jax.classifier.labels import balanced_rows, split
 from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
@@ -19,7 +19,7 @@ from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.entrants import FLOOR, QUERIED, Contest, enter, kind_of
 from sibe_jax.pipeline.labelling import SHOTS
 from sibe_jax.report.tables import write_csv, write_tables
-from sibe_jax.runtime.progress import log
+from sibe_jax.runtime.progress import log, log_dropped
 from sibe_jax.runtime.workdir import Workdir, key_of
 
 Row = dict[str, Any]
@@ -55,7 +55,8 @@ def leaderboard(
             log.info("Model %d of %d: %s", len(rows) + 1, len(entries), entry)
             row, predictions[entry] = _scored(entry, contest, held)
             rows.append(row)
-        rows.sort(key=lambda row: -row.get("mcc", -2))
+        # A model that skips the hard texts must not outrank one that labels all.
+        rows.sort(key=lambda row: (row.get("scored_texts") != len(held.texts), -row.get("mcc", -2)))
         note = _note(training, held, entries)
 
         def build(out: Path) -> Row:
@@ -73,21 +74,21 @@ def _split(
     labelled: str | Path, test: str | Path | None, balanced: int | None, seed: int, options: ReadOptions
 ) -> tuple[Labelled, Labelled]:
     everything = read_labelled(labelled, options)
+    log_dropped(everything.dropped)
     if test is None:
         rows, held_rows = split(everything.labels, TEST_SHARE, seed)
         held = everything.take(held_rows)
     else:
         held = read_labelled(test, options)
+        log_dropped(held.dropped)
         unseen = set(everything.texts) - set(held.texts)
         rows = np.flatnonzero([text in unseen for text in everything.texts])
         if repeated := len(everything.texts) - len(rows):
             log.info("%d labelled texts are in the test file too, and are left out of training", repeated)
     if balanced:
-        random = np.random.default_rng(seed)
-        classes = [random.permutation(rows[everything.labels[rows] == label]) for label in (0, 1)]
-        if (most := 2 * min(map(len, classes))) < balanced:
+        if (most := 2 * np.bincount(everything.labels[rows], minlength=2).min()) < balanced:
             raise InputError(f"--balanced is {balanced}, but the texts outside the test set allow {most}.")
-        rows = np.sort(np.concatenate([each[: balanced // 2] for each in classes]))
+        rows = rows[np.sort(balanced_rows(everything.labels[rows], balanced, seed))]
     checks.check_labelled(f"the training part of {shown(labelled)}", everything.labels[rows])
     return everything.take(rows), held
 

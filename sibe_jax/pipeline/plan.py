@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sibe_jax.archetypes.edits import Edits
-from sibe_jax.classifier.labels import belief_probabilities, positive_column
+from sibe_jax.classifier.labels import belief_probabilities, labels_of, positive_column
 from sibe_jax.corpus import Labelled, ReadOptions, list_files, read_labelled, shown
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
@@ -20,7 +20,7 @@ from sibe_jax.pipeline import checks, files
 from sibe_jax.pipeline.models import FINETUNED as FINETUNED
 from sibe_jax.pipeline.models import Models
 from sibe_jax.runtime import hosts
-from sibe_jax.runtime.progress import log
+from sibe_jax.runtime.progress import log, log_dropped
 from sibe_jax.runtime.workdir import Result, Workdir, file_digest, key_of
 from sibe_jax.settings import Config
 
@@ -108,8 +108,7 @@ class Pipeline(Models):
             " %(unreadable_messages)d with nothing to read",
             result.facts,
         )
-        for reason, count in result.facts["dropped"].items():
-            log.info("Dropped %d: %s", count, reason)
+        log_dropped(result.facts["dropped"])
         return result
 
     def prepare_finetune(self, path: str | Path, options: ReadOptions) -> Callable[[], Result]:
@@ -208,7 +207,7 @@ class Pipeline(Models):
                     self.load_encoded(self.classifier, length, "logits"), column
                 )
             np.save(out / files.BELIEFS, probabilities)
-            if not np.ptp(files.labels_of(probabilities[: index.nodes])):
+            if not np.ptp(labels_of(probabilities[: index.nodes])):
                 log.warning("Every message has the same belief label, so the graph has no negative edges.")
             if self.classifier is None:
                 return {"source": "column", "texts_labelled_both_ways": int((probabilities % 1 > 0).sum())}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sibe_jax.classifier.labels import positive_column
+from sibe_jax.classifier.labels import VALIDATION_FILE, positive_column
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.findings.shares import binomial, error_range
@@ -63,7 +63,7 @@ def measured_error(pipeline: Pipeline) -> tuple[Confusion | None, list[str]]:
         facts = (pipeline.workdir.read("finetune") or {})["facts"]
         return facts["validation"]["confusion"], facts.get("labelling_models", [])
     checkpoint = find_checkpoint(pipeline.locate(pipeline.classifier))
-    if not (path := checkpoint.folder / "sibe_validation.json").exists():
+    if not (path := checkpoint.folder / VALIDATION_FILE).exists():
         return None, []
     try:
         record = json.loads(path.read_text(encoding="utf-8"))

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from sibe_jax.archetypes.keywords import tokenize
 from sibe_jax.archetypes.table import default_name
+from sibe_jax.classifier.labels import labels_of
 from sibe_jax.privacy import mask, mask_name
 from sibe_jax.report.breakdowns import Chats, Messages, Periods, by_chat, by_period
 from sibe_jax.report.examples import Example, typical_examples
@@ -125,7 +126,7 @@ def _shared_words(texts: Sequence[str]) -> set[str]:
 
 
 def _examples(sources: Sources, k: int, count: int) -> list[tuple[list[Example], list[Example]]]:
-    persona, labels, believes = sources.persona, sources.labels, sources.probabilities > 0.5
+    persona, labels, believes = sources.persona, sources.labels, labels_of(sources.probabilities) == 1
     distances = np.linalg.norm(persona - centroids(persona, labels)[labels], axis=1)
     length = min(_LONGEST_EXAMPLE, _CHARACTERS_OF_EXAMPLES // max(2 * k * count, 1))
 
@@ -146,9 +147,7 @@ def _map(sources: Sources, with_text: bool, seed: int) -> Map:
         its = places[labels == archetype][:300]
         anchors.append(its[np.quantile(np.linalg.norm(its[:, None] - its, axis=2), 0.3, axis=1).argmin()])
     texts = [_hover(sources.texts[text]) for text in drawn.tolist()] if with_text else []
-    return Map(
-        places, labels, (sources.probabilities[drawn] > 0.5).astype(np.int64), texts, np.array(anchors)
-    )
+    return Map(places, labels, labels_of(sources.probabilities[drawn]), texts, np.array(anchors))
 
 
 def _hover(text: str) -> str:

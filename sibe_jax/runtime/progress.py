@@ -23,3 +23,8 @@ def progress_bar(description: str, total: int, unit: str, show: bool = True, don
         mininterval=interval,
         disable=not (show and hosts.is_writer()),
     )
+
+
+def log_dropped(dropped: dict[str, int]) -> None:
+    for reason, count in dropped.items():
+        log.info("Dropped %d: %s", count, reason)

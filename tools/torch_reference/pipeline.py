@@ -30,6 +30,8 @@ def run(
     """As commonly written, or `tuned`. Returns the scores."""
     if config.embed.sentiment_model or config.embed.emotion_model:
         raise InputError("The reference has only the shipped affect heads: unset the other affect models.")
+    if config.classifier.keep_best or config.classifier.lora_rank:
+        raise InputError("The reference has neither classifier.keep_best nor LoRA: unset them.")
     torch.manual_seed(config.seed)
     table = read_corpus(inputs, options).table
     distinct = distinct_texts(table["text"].to_pylist())
