@@ -128,8 +128,8 @@ def _threshold(nodes: int, width: int, config: Config, machine: Machine) -> list
     whole = 0 if exact else nodes**2 * (width + 100) / (0.75 * machine.flops)
     on_device = bits / machine.devices
     return [
-        Cost("graph", 2 + cosines + whole, vectors + bits, vectors + on_device),
-        Cost("train", 4 + whole + config.gnn.epochs * epoch, vectors + bits, on_device + 6000 * nodes),
+        Cost("graph", 2 + cosines + whole, vectors + bits, 2 * vectors + on_device),
+        Cost("train", 4 + whole + config.gnn.epochs * epoch, vectors + bits, on_device + 9500 * nodes),
     ]
 
 
