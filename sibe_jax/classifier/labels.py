@@ -1,5 +1,6 @@
 """The two labels: what they mean, which output is which, and how well a classifier finds them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def confusion_of(labels: Int[np.ndarray, " texts"], predicted: Int[np.ndarray, "
     return np.bincount(2 * labels + predicted, minlength=4).reshape(2, 2).tolist()
 
 
-def confusion_scores(confusion: list[list[int]]) -> dict[str, Any]:
+def confusion_scores(confusion: Sequence[Sequence[float]]) -> dict[str, Any]:
     """For the conspiratorial class. A score whose denominator is zero is 0, as in scikit-learn."""
     (true_0, false_1), (false_0, true_1) = confusion
     margins = (true_1 + false_1) * (true_1 + false_0) * (true_0 + false_1) * (true_0 + false_0)

@@ -57,13 +57,15 @@ def label_texts(
         if not _any_label(verdicts):
             # They came from a setup that didn't work, which may have been mended.
             verdicts = {}
-        places, rejected = {key: place for place, key in enumerate(keys)}, set()
+        places = {key: place for place, key in enumerate(keys)}
+        rejected: set[int] = set()
         waiting = {key: text for key, text in zip(keys, texts, strict=True) if key not in verdicts}
         log.info("Sending %d texts to %s; %d are answered already", len(waiting), setup[0], len(verdicts))
         chat = stack.enter_context(contextlib.closing(Chat(endpoint, model)))
         pool = stack.enter_context(ThreadPoolExecutor(endpoint.parallel))
         bar = stack.enter_context(progress_bar("Labelling", len(waiting), "text"))
-        unsent, failure = iter(waiting.items()), None
+        unsent = iter(waiting.items())
+        failure: InputError | None = None
         running: dict[Future[Answer], str] = {}
         while True:
             stopping = failure or (len(verdicts) >= _PATIENCE and not _any_label(verdicts))
