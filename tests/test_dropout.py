@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sibe_jax.encoders.layers import attention, dropout
+from sibe_jax.encoders.architecture import Reach
+from sibe_jax.encoders.attention import attention
+from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.encoders.layers import dropout
 from sibe_jax.encoders.packing import Batch
 
 ONES = np.ones((512, 384), np.float32)
@@ -44,13 +47,14 @@ def test_a_mask_follows_its_row_wherever_that_is_packed():
     assert_array_equal(dropout(ONES[:100], 0.3, np.uint32(3), 0, order), dropped(0.3, 3)[order])
 
 
-def test_attention_masks_are_independent_across_heads_queries_and_keys():
+def test_attention_masks_are_independent_across_heads_queries_and_keys(tiny_model):
     tokens, heads = 128, 8
     index = np.arange(tokens, dtype=np.uint32)
     batch = Batch(((1, tokens),), index, index, index * 0, index + 1000, index[:1])
     # With equal scores and one-hot values, the output is the mask.
     zeros, values = jnp.zeros((tokens, heads, tokens)), jnp.eye(tokens)[:, None].repeat(heads, 1)
-    lost = np.asarray(attention(zeros, zeros, values, batch, jnp.dtype("float32"), 0.1, np.uint32(5))) == 0
+    layer = find_checkpoint(tiny_model(heads=heads)).architecture, Reach(), jnp.dtype("float32")
+    lost = np.asarray(attention(zeros, zeros, values, None, batch, *layer, np.uint32(5))) == 0
     assert abs(lost.mean() - 0.1) < 5 * np.sqrt(0.09 / lost.size)
     for shift in ((1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 0, 1), (1, 0, -1), (1, 1, 0)):
         assert_independent(lost, np.roll(lost, shift, (0, 1, 2)))
