@@ -1,6 +1,6 @@
 """Shares of messages, with 95% intervals."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -27,7 +27,7 @@ def binomial(positives: int, messages: int) -> Share:
     return Share(positives / messages, float(low), float(high))
 
 
-def error_range(share: float, copies: Int[np.ndarray, " texts"], confusion: Int[ArrayLike, "2 2"]) -> Share:
+def error_range(share: float, copies: Int[np.ndarray, " texts"], confusion: Int[Any, "2 2"]) -> Share:
     """The true shares that give the classifier's `share`, if it errs no more often than was measured.
 
     The low end has all the false positives that the validation allows and no misses, and the high end

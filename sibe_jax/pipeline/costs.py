@@ -75,6 +75,8 @@ def finetuning(a: Architecture, lengths: Sequence[int], texts: int, config: Conf
     row = sum(n * n for n in lengths) / sum(lengths)
     layer = tokens * (18 * a.width + 4 * a.inner_width + 6 * a.heads * row)
     activations = 2 * layer + a.depth * (4 * tokens * a.width if layout.rematerialise else layer)
+    # A CPU's heap keeps room for each shape of batch.
+    activations *= 1 if machine.accelerated else 2.5
     # The weights, their gradient, Adam's two moments and any copies; or frozen weights and merged ones.
     copies = 2 if settings.lora_rank else 4 + settings.keep_best + (settings.average_share > 0)
     weights = 4.0 * (a.layer_weights + min(a.vocabulary, 20 * texts) * a.width)
