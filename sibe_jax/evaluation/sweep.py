@@ -69,8 +69,8 @@ def sweep(
     assert scorer.common is not None  # Computed once, before the threads race for it.
     for similar in groups(runs, lambda run: structure_of(run.config.gnn)):
         problem = prepare(graph, x, beliefs, similar[0].config.gnn)
-        # By way of the host, or a copy would still carry the mesh in its type.
         is_placed = in_turn or len(devices) == 1
+        # By way of the host, or a copy would still carry the mesh in its type.
         copies = [problem] if is_placed else [jax.device_put(fetch(problem), device) for device in devices]
         free: queue.SimpleQueue[Problem] = queue.SimpleQueue()
         for worker in range(workers):

@@ -173,6 +173,6 @@ def stored_bits(rule: Rule, layout: Layout) -> UInt8[Array, "tiles eighth size"]
 
 @jax.jit
 def sums_over(
-    tiles: Stored | Rule, layout: Layout, values: Float[Array, "nodes width"]
+    tiles: Tiles | Rule, layout: Layout, values: Float[Array, "nodes width"]
 ) -> Float[Array, "nodes width"]:
     return neighbour_sums(values.dtype, tiles, layout, values)

@@ -1,4 +1,4 @@
-"""Asks for many texts' labels, a few at a time, and never twice for the same."""
+"""Asks for many texts' labels, a few at a time, and keeps the answers."""
 
 import contextlib
 import dataclasses

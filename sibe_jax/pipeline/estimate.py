@@ -13,7 +13,7 @@ from sibe_jax.pipeline.costs import GIB, Cost, Machine, Size
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.runtime.machine import device_bytes, host_bytes, matmul_rate
 from sibe_jax.runtime.progress import log
-from sibe_jax.settings import SENTENCE_ENCODER, Config, load_config
+from sibe_jax.settings import SENTENCE_ENCODER, Config, classifier_of
 
 _SAMPLE = 500
 # A shorter run gets one line.
@@ -122,9 +122,7 @@ def _remedies(config: Config) -> Iterator[dict[str, Any]]:
     frugal = {"devices.rematerialise": True, "devices.accumulate": config.classifier.batch_size}
     layouts: list[dict] = [{}, {"devices.shard_weights": True}, {"devices.rematerialise": True}, frugal]
     graphs: list[dict] = [{}, {"graph.exact_up_to": 1}, {"graph.exact_up_to": 1, "graph.partners": 256}]
-    small = {
-        name: load_config("small").flat()[name] for name in ("classifier.model", "classifier.learning_rate")
-    }
+    small = {name: classifier_of("small")[name] for name in ("classifier.model", "classifier.learning_rate")}
     encoder = {"embed.model": SENTENCE_ENCODER}
     choices: list[dict] = [{}, encoder, LORA, small, small | encoder]
     for models, graph, layout in itertools.product(choices, graphs, layouts):
