@@ -130,6 +130,24 @@ def test_a_server_that_turns_to_rejecting_everything_stops_the_run(label, server
     assert len(server.requests) < 50 and not (tmp_path / "labels.csv").exists()
 
 
+def test_a_run_of_like_texts_that_are_rejected_stops_nothing(server, tmp_path):
+    texts = [f"{word} {number}" for word in ("bread", "long", "secret") for number in range(40)]
+    server.reply = lambda request: failure(413) if "long" in request.text else by_words(request)
+    verdicts = label_texts(texts, Endpoint(server.address), "m", [], tmp_path / "cache")
+    assert [verdict.label for verdict in verdicts] == [0] * 40 + [None] * 40 + [1] * 40
+
+
+def test_ctrl_c_keeps_the_answers_in_flight(label, server, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, SystemExit)):
+        patch.setattr("sibe_jax.labelling.labeller.wait", interrupt)
+        label()
+    assert len(server.requests) == 4
+    assert (len(label()), len(server.requests)) == (120, 120)
+
+
 def test_the_file_reads_back_with_the_same_flags_and_texts(label, tmp_path):
     (path := tmp_path / "own.csv").write_text("content\n@ann the secret plot\n=lovely today\n")
     label(input=path, text_column="content")

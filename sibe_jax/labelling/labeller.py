@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from sibe_jax.errors import InputError
-from sibe_jax.labelling.answers import Answer, stored_answers
+from sibe_jax.labelling.answers import Answer, Answers, stored_answers
 from sibe_jax.labelling.endpoint import Chat, Endpoint, Rejected
 from sibe_jax.labelling.prompt import MOST_CHARACTERS, Example, conversation, label_in
 from sibe_jax.runtime.disk import key_of
@@ -57,16 +57,20 @@ def label_texts(
         if not _any_label(verdicts):
             # They came from a setup that didn't work, which may have been mended.
             verdicts = {}
-        places = {key: place for place, key in enumerate(keys)}
+        # In the digests' order, so that like texts, which a server may reject alike, aren't sent in a row.
+        by_key = dict(sorted(zip(keys, texts, strict=True)))
+        places = {key: place for place, key in enumerate(by_key)}
         rejected: set[int] = set()
-        waiting = {key: text for key, text in zip(keys, texts, strict=True) if key not in verdicts}
+        waiting = {key: text for key, text in by_key.items() if key not in verdicts}
         log.info("Sending %d texts to %s; %d are answered already", len(waiting), setup[0], len(verdicts))
         chat = stack.enter_context(contextlib.closing(Chat(endpoint, model)))
+        running: dict[Future[Answer], str] = {}
+        # After Ctrl-C the pool waits for the requests in flight, which are paid for.
+        stack.callback(_keep_answered, running, stored)
         pool = stack.enter_context(ThreadPoolExecutor(endpoint.parallel))
         bar = stack.enter_context(progress_bar("Labelling", len(waiting), "text"))
         unsent = iter(waiting.items())
         failure: InputError | None = None
-        running: dict[Future[Answer], str] = {}
         while True:
             stopping = failure or (len(verdicts) >= _PATIENCE and not _any_label(verdicts))
             for key, text in itertools.islice(unsent, 0 if stopping else endpoint.parallel - len(running)):
@@ -101,6 +105,12 @@ def label_texts(
             f" The last answer was {last.text[:300]!r}."
         )
     return [verdicts[key] for key in keys]
+
+
+def _keep_answered(running: dict[Future[Answer], str], stored: Answers) -> None:
+    for future, key in running.items():
+        if future.done() and not future.exception():
+            stored.put(key, future.result())
 
 
 def _any_label(verdicts: dict[str, Verdict]) -> bool:
