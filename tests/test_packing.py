@@ -66,6 +66,12 @@ def test_a_large_input_has_few_shapes_and_little_padding(seed):
     assert len(tokens.ids) / sum(len(batch.ids) for batch in batches) > 0.85
 
 
+@pytest.mark.parametrize("rows", range(1, 17))
+def test_a_small_input_is_padded_by_less_than_a_third(rows):
+    ((batch, _),) = pack_all(tokens_of([64] * rows), 1024, 768)
+    assert 64 * rows / len(batch.ids) > 2 / 3
+
+
 def test_first_fit_says_when_texts_do_not_fit():
     assert first_fit([3, 5, 2], [5, 5]) == [[1], [0, 2]]
     assert first_fit([4, 4, 2], [5, 5]) is None

@@ -114,10 +114,9 @@ def _fill(counts: dict[int, int], width: int, row_count: int, devices: int) -> t
             if not counts[length]:
                 del lengths[end - 1]
         rows.append(row)
-    # A small input shouldn't pay for a full batch.
-    while row_count // 2 * devices >= len(rows):
-        row_count //= 2
-    return ((row_count, width),), rows
+    # A small input shouldn't pay for a full batch. Each size is compiled, so they are few: 1, 2, 3, 4, 6, 8…
+    counts_of_rows = {quarters * row_count >> shift for quarters in (3, 4) for shift in range(2, 16)}
+    return ((min(count for count in counts_of_rows if count * devices >= len(rows)), width),), rows
 
 
 def first_fit(lengths: Sequence[int], widths: Sequence[int]) -> Rows | None:
