@@ -21,8 +21,9 @@ from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.encoders.adapters import merged
 from sibe_jax.encoders.architecture import Relative
 from sibe_jax.encoders.attention import table_rows
+from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.encoders.layers import Adapter
-from sibe_jax.encoders.weights import named_weights
+from sibe_jax.encoders.weights import load_stages, named_weights
 from sibe_jax.settings import ClassifierSettings
 
 LABELS = ("other", "conspiratorial")
@@ -190,6 +191,13 @@ def test_a_decoder_reads_empty_and_long_texts(tiny_model):
     encoded = encoder.run(["", " ".join(words)], vectors=True, logits=True, whole=True, column=1)
     windows = [" ".join(words[start : start + 8]) for start in (0, 6)]
     assert_close(encoded.vectors, [*reference(folder, ["[PAD]"]), reference(folder, windows).mean(0)])
+
+
+def test_a_new_head_is_not_saved_as_multi_label(tiny_model, tmp_path):
+    source = find_checkpoint(tiny_model("bert", ("a", "b", "c"), problem_type="multi_label_classification"))
+    Encoder(source, load_stages(source, 2, np.dtype("float32"), 0), LABELS, None).save_pretrained(tmp_path)
+    (scores,) = transformers.pipeline("text-classification", str(tmp_path), top_k=None)(["secret plot"])
+    assert sum(each["score"] for each in scores) == pytest.approx(1)
 
 
 def test_a_sharded_language_model_in_bfloat16_loads(tiny_model, tmp_path):

@@ -114,6 +114,11 @@ def save_stages(stages: Sequence[Stage], source: Checkpoint, labels: Sequence[st
     config["architectures"] = [source.class_name(head=bool(labels))]
     config["dtype"] = str(next(iter(weights.values())).dtype)
     if labels:
+        if list(labels) != source.label_names:
+            # These describe the source's head: transformers would put a multi-label one through a sigmoid.
+            config = {
+                k: v for k, v in config.items() if k not in ("problem_type", "num_labels", "_num_labels")
+            }
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
     (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
