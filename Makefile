@@ -1,4 +1,4 @@
-# `make demo` and `make test` each install what they need into $(VENV). PYTHON is 3.11 or 3.12.
+# `make demo` and `make test` each install what they need into $(VENV). PYTHON is 3.11 or later.
 VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
@@ -15,7 +15,7 @@ test: $(VENV)/.installed-test
 	$(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or 3.12 is needed: set PYTHON.")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed-demo: pyproject.toml | $(BIN)/pip

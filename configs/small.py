@@ -2,7 +2,7 @@
 
 Command: sibe run --config=small --input=FILE --labelled=FILE --workdir=DIR
 Cost: on two cores, minutes for a few thousand posts.
-Score: `default`'s stage 2, with a weaker classifier; see docs/results.md.
+Score: `default`'s stage 2, with a smaller classifier; see docs/classifiers.md.
 """
 
 from sibe_jax.settings import SENTENCE_ENCODER, Config, load_config

@@ -38,5 +38,3 @@ DEPARTURES: dict[str, dict[str, Any]] = {
 
 # The one change to fine-tuning that measurably helps (docs/classifiers.md). Sweeps over stage 2 leave it be.
 CLASSIFIER_DEPARTURES: dict[str, Any] = {"classifier.calibrate": True}
-# The usual values for adapters, which need a higher rate than whole weights do.
-LORA: dict[str, Any] = {"classifier.lora_rank": 8, "classifier.learning_rate": 3e-4}

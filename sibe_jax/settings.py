@@ -13,6 +13,8 @@ from sibe_jax.errors import InputError
 
 RECIPES = ("default", "paper", "small", "multilingual")
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+# The usual values for adapters, which need a higher rate than whole weights do.
+LORA: dict[str, Any] = {"classifier.lora_rank": 8, "classifier.learning_rate": 3e-4}
 # On a CPU, and on an accelerator.
 _EXACT_UP_TO = {"threshold": (50_000, 600_000), "neighbours": (100_000, 3_000_000)}
 Precision = Literal["auto", "bfloat16", "float32"]

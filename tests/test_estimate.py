@@ -7,8 +7,9 @@ import pytest
 from sibe_jax import load_config
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.pipeline import costs
-from sibe_jax.pipeline.costs import GIB, Machine, Size
+from sibe_jax.pipeline.costs import Machine, Size
 from sibe_jax.pipeline.estimate import refusal
+from sibe_jax.runtime.memory import GIB
 from tests.test_commands import QUICK, sibe
 
 LAPTOP = Machine(500e9, 1000e9, False, 1, 8 * GIB, float("inf"))

@@ -9,7 +9,8 @@ from sklearn.model_selection import train_test_split
 
 from sibe_jax import Encoder, InputError
 from sibe_jax.classifier.finetune import finetune, scores, shuffled_batches
-from sibe_jax.classifier.labels import belief_probabilities, positive_column, split
+from sibe_jax.classifier.labels import belief_probabilities, positive_column
+from sibe_jax.classifier.splits import split
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.settings import ClassifierSettings, Config
 

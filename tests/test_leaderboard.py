@@ -8,7 +8,9 @@ from scipy import stats
 from sklearn import metrics
 from test_commands import QUICK, column, messages, read, sibe, stages_run, write
 
+from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.evaluation.classifiers import classifier_scores
+from sibe_jax.pipeline import files
 
 FAST = [*QUICK, "--config.classifier.epochs=10", "--config.classifier.learning_rate=1e-2"]
 
@@ -28,6 +30,14 @@ def test_scores_and_intervals_match_scipys_bootstrap():
     assert_allclose([found["mcc_low"], found["mcc_high"]], expected, atol=0.01)
     perfect = classifier_scores(labels[:20], labels[:20].astype(float))
     assert perfect["accuracy_low"] < 0.9 and perfect["accuracy_high"] == 1
+
+
+def test_the_error_by_chance_is_a_binomials_mean_deviation():
+    found = classifier_scores(np.arange(400) % 2, np.full(400, 0.25))
+    expected = stats.binom(400, 0.25).expect(lambda count: abs(count - 100)) / 400
+    # The mean of 200 draws has a standard error of 0.001.
+    assert found["calibration_error_by_chance"] == pytest.approx(expected, abs=0.003)
+    assert found["calibration_error"] == pytest.approx(0.25)
 
 
 @pytest.fixture(scope="module")
@@ -125,3 +135,18 @@ def test_a_student_learns_its_teachers_labels_and_the_run_goes_on(
     assert "model-labelled" in (workdir / "report.html").read_text(encoding="utf-8")
     with pytest.raises(SystemExit, match="replace its teacher"):
         sibe("distil", classifier=workdir / "classifier", input=corpus, workdir=workdir)
+
+
+def test_a_short_student_does_not_cut_its_teacher(board, tiny_model, make_synthetic, tmp_path):
+    folder, entries, _ = board
+    rows = {row["model"]: row for row in read(folder / "leaderboard.csv")}
+    teacher, corpus = rows[entries["tuned"]]["classifier"], make_synthetic(200, seed=3)
+    words = [*FAST, f"--config.classifier.model={tiny_model('bert', noise=0)}"]
+    flags = {
+        "classifier": teacher,
+        "input": corpus.write_csv(tmp_path / "chat.csv"),
+        "workdir": tmp_path / "run",
+    }
+    sibe("distil", *words, "--config.classifier.max_length=8", **flags)
+    expected = Encoder.from_pretrained(teacher, head=True).logits(files.load_node_texts(tmp_path / "run"))
+    assert_allclose(np.load(tmp_path / "run/stages/teacher.npz")["logits"], expected, atol=1e-5)

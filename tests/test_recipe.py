@@ -11,7 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sibe_jax import Config, Encoder
 from sibe_jax.classifier import finetune as finetuning
 from sibe_jax.classifier.calibration import calibration_error, fit_calibration
-from sibe_jax.classifier.labels import confusion_scores, split
+from sibe_jax.classifier.scores import confusion_scores
+from sibe_jax.classifier.splits import split
 from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.runtime.checkpoints import Checkpoints

@@ -20,13 +20,15 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from sibe_jax.bin._command import Arguments, Command
 from sibe_jax.classifier.calibration import calibration_error, fit_calibration, log_loss
 from sibe_jax.classifier.finetune import best_epoch, finetune, scores
-from sibe_jax.classifier.labels import belief_probabilities, split
+from sibe_jax.classifier.labels import belief_probabilities
+from sibe_jax.classifier.splits import split
 from sibe_jax.corpus import Labelled, read_labelled
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.leaderboard import TEST_SHARE
+from sibe_jax.pipeline.models import Models
 from sibe_jax.report.tables import write_tables
-from sibe_jax.runtime.workdir import key_of, replacing
+from sibe_jax.runtime.workdir import Workdir, replacing
 from sibe_jax.settings import ClassifierSettings, Config
 
 Labels = Int[np.ndarray, " texts"]
@@ -69,7 +71,7 @@ def _cross_fitted(labels: Labels, logits: Float[np.ndarray, "epochs texts 2"], c
 def _trained(data: Labelled, config: Config, folder: Path) -> tuple[Labels, dict[str, np.ndarray]]:
     """The validation labels, and those texts' logits: cut after each epoch, and whole after the last."""
     held = data.take(split(data.labels, config.classifier.validation_share, config.seed)[1])
-    if not (path := folder / f"{key_of(data.texts, config.classifier.key(), config.seed)}.npz").exists():
+    if not (path := folder / f"{Models(Workdir(folder), config).training_key(data)}.npz").exists():
         tuned = finetune(find_checkpoint(config.classifier.model), data.texts, data.labels, config)
         whole, long = (
             tuned.validation_logits[-1:].copy(),

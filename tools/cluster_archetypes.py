@@ -22,7 +22,8 @@ from sibe_jax.features.enrich import enrich
 from sibe_jax.graph.build import build_graph, evidence_of
 from sibe_jax.pipeline.files import Index, labels_of
 from sibe_jax.pipeline.ingest import column_beliefs, index_corpus
-from sibe_jax.report.tables import columns_of, markdown, write_csv
+from sibe_jax.report.tables import markdown
+from sibe_jax.runtime.rows import columns_of, write_csv
 from sibe_jax.runtime.workdir import write_json
 
 

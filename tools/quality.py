@@ -25,7 +25,8 @@ from sibe_jax.pipeline import commands, files
 from sibe_jax.pipeline.clustering import load_scorer
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph
-from sibe_jax.report.tables import write_csv, write_tables
+from sibe_jax.report.tables import write_tables
+from sibe_jax.runtime.rows import write_csv
 
 Rows = list[dict[str, Any]]
 # A chat line that names exactly one of these is in its group.

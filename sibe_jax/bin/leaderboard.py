@@ -34,7 +34,7 @@ COMMAND = Command(
         "models": "Separated by commas: a model or recipe to fine-tune, lora:MODEL, trained:CLASSIFIER,"
         " zero-shot:MODEL or few-shot:MODEL.",
         "test": "A labelled file to test on. Without it, a fifth is held out.",
-        "balanced": "Train on this many texts, half of each class, as the paper does with 2000.",
+        "balanced": "Train on this many texts, half from each class, as the paper does with 2000.",
     },
 )
 

@@ -10,7 +10,9 @@ from flax import nnx
 from jaxtyping import Float, Int, Real
 
 from sibe_jax.classifier.calibration import Calibration, fit_calibration, log_loss
-from sibe_jax.classifier.labels import LABELS, confusion_of, confusion_scores, labels_of, split
+from sibe_jax.classifier.labels import LABELS, labels_of
+from sibe_jax.classifier.scores import confusion_of, confusion_scores
+from sibe_jax.classifier.splits import split
 from sibe_jax.classifier.trainer import Trainer
 from sibe_jax.encoders.encoder import Encoder
 from sibe_jax.encoders.hub import Checkpoint

@@ -1,7 +1,4 @@
-"""The two labels: what they mean, which output is which, and how well a classifier finds them."""
-
-from collections.abc import Sequence
-from typing import Any
+"""The two labels: what they mean, and which of a classifier's outputs is which."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -42,39 +39,3 @@ def belief_probabilities(logits: Float[np.ndarray, "texts 2"], column: int) -> F
 
 def labels_of(probabilities: Float[np.ndarray, " texts"]) -> Int[np.ndarray, " texts"]:
     return (probabilities > 0.5).astype(np.int64)
-
-
-def balanced_rows(labels: Int[np.ndarray, " texts"], count: int, seed: int) -> Int[np.ndarray, " drawn"]:
-    """Half of each class, or all of one that has fewer, in a random order."""
-    random = np.random.default_rng(seed)
-    halves = [random.permutation(np.flatnonzero(labels == label))[: (count + label) // 2] for label in (0, 1)]
-    return random.permutation(np.concatenate(halves))
-
-
-def split(
-    labels: Int[np.ndarray, " texts"], validation_share: float, seed: int
-) -> tuple[Int[np.ndarray, " train"], Int[np.ndarray, " validation"]]:
-    """Stratified, with both classes on both sides. The texts must be distinct."""
-    random, held = np.random.default_rng(seed), np.zeros(len(labels), bool)
-    for label in (0, 1):
-        members = random.permutation(np.flatnonzero(labels == label))
-        held[members[: np.clip(round(validation_share * len(members)), 1, len(members) - 1)]] = True
-    return np.flatnonzero(~held), np.flatnonzero(held)
-
-
-def confusion_of(labels: Int[np.ndarray, " texts"], predicted: Int[np.ndarray, " texts"]) -> list[list[int]]:
-    return np.bincount(2 * labels + predicted, minlength=4).reshape(2, 2).tolist()
-
-
-def confusion_scores(confusion: Sequence[Sequence[float]]) -> dict[str, Any]:
-    """For the conspiratorial class. A score whose denominator is zero is 0, as in scikit-learn."""
-    (true_0, false_1), (false_0, true_1) = confusion
-    margins = (true_1 + false_1) * (true_1 + false_0) * (true_0 + false_1) * (true_0 + false_0)
-    return {
-        "accuracy": (true_0 + true_1) / max(sum(map(sum, confusion)), 1),
-        "precision": true_1 / max(true_1 + false_1, 1),
-        "recall": true_1 / max(true_1 + false_0, 1),
-        "f1": 2 * true_1 / max(2 * true_1 + false_1 + false_0, 1),
-        "mcc": (true_1 * true_0 - false_1 * false_0) / max(margins, 1) ** 0.5,
-        "confusion": [[true_0, false_1], [false_0, true_1]],
-    }

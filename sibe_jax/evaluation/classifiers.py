@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sibe_jax.classifier.calibration import calibration_error
-from sibe_jax.classifier.labels import confusion_of, confusion_scores, labels_of
+from sibe_jax.classifier.labels import labels_of
+from sibe_jax.classifier.scores import confusion_of, confusion_scores
 
 SCORES = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "F1", "mcc": "MCC"}
-_RESAMPLES = 2000
+_RESAMPLES, _LABEL_DRAWS = 2000, 200
 
 
 def classifier_scores(
@@ -35,7 +36,17 @@ def classifier_scores(
             f"{name}_high": max(high, found[name]),
         }
     is_hard = np.isin(probabilities, (0, 1)).all()
-    return row | {"calibration_error": None if is_hard else calibration_error(labels, probabilities)}
+    return row | {
+        "calibration_error": None if is_hard else calibration_error(labels, probabilities),
+        "calibration_error_by_chance": None if is_hard else _error_by_chance(probabilities),
+    }
+
+
+def _error_by_chance(probabilities: Float[np.ndarray, " texts"]) -> float:
+    """The mean calibration error, were the labels drawn from these very probabilities."""
+    random = np.random.default_rng(0)
+    drawn = (random.binomial(1, probabilities) for _ in range(_LABEL_DRAWS))
+    return float(np.mean([calibration_error(labels, probabilities) for labels in drawn]))
 
 
 def fit_floor(texts: Sequence[str], labels: Int[np.ndarray, " texts"]) -> Any:

@@ -16,7 +16,7 @@ from sibe_jax.corpus.labels import parse_labels
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import Record, as_text, quoted
 from sibe_jax.errors import InputError
-from sibe_jax.report.tables import write_csv
+from sibe_jax.runtime.rows import write_csv
 
 BELIEF, FIT = QUESTIONS = ("conspiratorial", "fits_archetype")
 # With their widths in a workbook. The archetype comes after the belief, so as not to sway it.

@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from sibe_jax.classifier.labels import DEFINITION, balanced_rows
+from sibe_jax.classifier.labels import DEFINITION
+from sibe_jax.classifier.splits import balanced_rows
 from sibe_jax.corpus import Labelled
 from sibe_jax.privacy import mask
 

@@ -22,7 +22,7 @@ from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.report.ablation import VariantScores, write_ablation
 from sibe_jax.runtime import hosts
 from sibe_jax.runtime.progress import log, progress_bar
-from sibe_jax.runtime.workdir import FORMAT_VERSION, Workdir, key_of, replacing
+from sibe_jax.runtime.workdir import FORMAT_VERSION, key_of, replacing
 from sibe_jax.runtime.writer import on_writer
 from sibe_jax.settings import Config
 
@@ -103,7 +103,7 @@ def _retrained(pipeline: Pipeline, config: Config, labelled: str | Path, options
         update={"classifier": config.classifier, "precision": config.precision}
     )
     name = key_of(config.classifier.key(), config.precision)
-    inner = Pipeline(Workdir(pipeline.workdir / "ablations" / "classifiers" / name), config)
+    inner = Pipeline(pipeline.workdir.inner(f"ablations/classifiers/{name}"), config)
     finetune = inner.prepare_finetune(labelled, options)
     has_groups = files.load_index(pipeline.workdir.root).groups is not None
     reading = ReadOptions(group_column="group" if has_groups else None)

@@ -16,7 +16,7 @@ from sibe_jax.pipeline.assigner import Assigner
 from sibe_jax.pipeline.commands import Paths, Recipe, opened
 from sibe_jax.pipeline.encoding import encode
 from sibe_jax.pipeline.ingest import index_corpus, read_for_output
-from sibe_jax.report.tables import write_csv
+from sibe_jax.runtime.rows import rows_of, write_csv
 
 
 def classify(
@@ -58,9 +58,5 @@ def _write(
         columns[name] = (None if blank else x for x, blank in zip(values, unknown, strict=True))
     columns |= added
     columns["chat"] = table["chat"].to_pylist()
-    write_csv(
-        output,
-        list(columns),
-        (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)),
-    )
+    write_csv(output, list(columns), rows_of(columns))
     return f"Wrote {len(table)} messages to {output}"

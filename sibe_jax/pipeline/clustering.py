@@ -16,7 +16,7 @@ from sibe_jax.classifier.labels import labels_of
 from sibe_jax.evaluation.scores import Scorer, to_json
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.report.tables import columns_of, write_csv
+from sibe_jax.runtime.rows import columns_of, write_csv
 from sibe_jax.vectors import centroids
 
 

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from sibe_jax.encoders.architecture import Architecture
+from sibe_jax.runtime.memory import GIB
 from sibe_jax.settings import Config
 
-GIB = 2**30
 # Python, JAX and the other libraries.
 _BASE_BYTES = 0.7 * GIB
 # The float32 matmul rate of the machine that the rates below were measured on.

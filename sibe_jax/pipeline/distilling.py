@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
-from sibe_jax.classifier.labels import belief_probabilities, labels_of, positive_column
+from sibe_jax.classifier.labels import labels_of, positive_column
 from sibe_jax.corpus import Labelled, ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import checks, files
+from sibe_jax.pipeline.classifying import classified
 from sibe_jax.pipeline.commands import Paths, Recipe, check_present, opened
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.runtime.workdir import key_of
-from sibe_jax.settings import classifier_of
+from sibe_jax.runtime.progress import log
+from sibe_jax.settings import ClassifierSettings, classifier_of
 
 SAMPLE = 20_000
-_TAUGHT, _TIMED_CHARACTERS = "stages/teacher.npz", 80_000
+_TIMED_CHARACTERS = 80_000
 
 
 def distil(
@@ -32,7 +32,7 @@ def distil(
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> str:
     """The student is the recipe's classifier, `small`'s unless one is named. It becomes the workdir's own."""
-    column = positive_column(find_checkpoint(teacher), options.positive_label)
+    positive_column(find_checkpoint(teacher), options.positive_label)
     check_present(inputs)
     with opened(workdir, recipe, starts=True, trains=True) as pipeline:
         _check_replaceable(pipeline, teacher)
@@ -41,10 +41,15 @@ def distil(
         pipeline.check_trainable()
         pipeline.use_classifier(FINETUNED)
         pipeline.ingest(inputs, options, for_fitting=True)
+        for warning in pipeline.languages()["warnings"]:
+            log.warning("%s", warning)
         texts = files.load_node_texts(pipeline.workdir.root)
         drawn = np.random.default_rng(pipeline.config.seed).permutation(len(texts))[:sample]
         texts = [texts[i] for i in np.sort(drawn)]
-        probabilities = belief_probabilities(_teach(pipeline, teacher, texts, options.positive_label), column)
+        # A student that is cut short for speed must not cut its teacher.
+        own_length = pipeline.config.classifier.max_length
+        length = max(own_length, ClassifierSettings().max_length)
+        probabilities = classified(pipeline, "teacher", teacher, length, texts, options.positive_label)[0]
         labels, name = labels_of(probabilities), teacher if not Path(teacher).is_dir() else "a teacher"
         checks.check_labelled("the teacher's labels for the sample", labels)
         pipeline.goal = "finetune"
@@ -53,8 +58,8 @@ def distil(
 
         def time_both(_out: Path) -> dict[str, Any]:
             timed = texts[:: -(-sum(map(len, texts)) // _TIMED_CHARACTERS)]
-            models = {"teacher": teacher, "student": pipeline.locate(FINETUNED)}
-            return {role: _texts_per_second(pipeline, model, timed) for role, model in models.items()}
+            models = {"teacher": (teacher, length), "student": (pipeline.locate(FINETUNED), own_length)}
+            return {role: _texts_per_second(pipeline, *model, timed) for role, model in models.items()}
 
         speed = pipeline.workdir.stage("speeds", student.digest, (), time_both).facts
         return f"{_summary(student.facts, speed)}\nWrote {pipeline.workdir.address('classifier')}"
@@ -79,34 +84,11 @@ def _summary(student: dict[str, Any], speed: dict[str, float]) -> str:
     )
 
 
-def _teach(
-    pipeline: Pipeline, teacher: str, texts: Sequence[str], positive_label: str | None
-) -> Float[np.ndarray, "texts 2"]:
-    config, workdir = pipeline.config, pipeline.workdir
-    length = config.classifier.max_length
-    key = key_of(
-        texts, pipeline.identity(teacher), length, config.precision, config.long_texts, positive_label
-    )
-
-    def build(out: Path) -> dict[str, Any]:
-        from sibe_jax.pipeline.encoding import write_encoded
-        from sibe_jax.pipeline.estimate import announce_pass
-
-        announce_pass(find_checkpoint(teacher), texts, config)
-        partial = workdir.partial("teacher", key)
-        return write_encoded(
-            out / _TAUGHT, texts, teacher, length, ["logits"], config, partial, positive_label
-        )
-
-    workdir.stage("teacher", key, (_TAUGHT,), build)
-    return files.load_array(workdir / _TAUGHT, "logits")
-
-
-def _texts_per_second(pipeline: Pipeline, model: str, texts: Sequence[str]) -> float:
+def _texts_per_second(pipeline: Pipeline, model: str, length: int, texts: Sequence[str]) -> float:
     """Of a second pass, since the first compiles."""
     from sibe_jax.pipeline.encoding import load_encoder
 
-    encoder = load_encoder(model, pipeline.config.classifier.max_length, True, pipeline.config)
+    encoder = load_encoder(model, length, True, pipeline.config)
     encoder.logits(texts)
     started = time.perf_counter()
     encoder.logits(texts)

@@ -97,14 +97,12 @@ def encode(
 def write_encoded(
     path: Path,
     texts: Sequence[str],
-    model: str,
-    max_length: int,
+    encoder: Encoder,
     outputs: Sequence[str],
     config: Config,
     partial: Path,
     positive_label: str | None = None,
 ) -> dict[str, Any]:
-    encoder = load_encoder(model, max_length, "logits" in outputs, config)
     pieces = Pieces(partial, config.devices.checkpoint_seconds, len(texts), _piece_size(encoder))
     if pieces.done:
         log.info("Resuming from the checkpoint after text %d of %d", pieces.done, len(texts))

@@ -3,31 +3,31 @@
 import dataclasses
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from sibe_jax.classifier.labels import belief_probabilities, positive_column
 from sibe_jax.corpus import Labelled
-from sibe_jax.departures import LORA
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.evaluation.classifiers import fit_floor
 from sibe_jax.labelling.endpoint import Endpoint
 from sibe_jax.labelling.labeller import CACHE_NAME, label_texts, outcomes
 from sibe_jax.labelling.prompt import choose_examples
+from sibe_jax.pipeline.classifying import classified
 from sibe_jax.pipeline.commands import Recipe
+from sibe_jax.pipeline.models import Models
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.runtime.workdir import Workdir, key_of
-from sibe_jax.settings import RECIPES, Config
+from sibe_jax.settings import LORA, RECIPES, Config
 
 FLOOR = "tfidf"
 QUERIED = ("zero-shot", "few-shot")
 _KINDS = ("lora", "trained", *QUERIED)
-_PREDICTED = "stages/predicted.npy"
+_MODELS, _PREDICTED = "models", "stages/predicted.npy"
 
 # NaN where a model gave no label.
 Probabilities = Float[np.ndarray, " texts"]
@@ -37,7 +37,7 @@ Facts = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Contest:
-    folder: Path
+    board: Workdir
     training: Labelled
     test_texts: Sequence[str]
     recipe: Recipe
@@ -47,11 +47,7 @@ class Contest:
     def workdir(self, name: str, *identity: Any) -> Workdir:
         """One for each model and all that shapes it, so that no change replaces a trained model."""
         slug = re.sub(r"[^\w.-]+", "-", Path(name).name)[-60:]
-        return Workdir(self.folder / f"{slug}-{key_of(identity)[:8]}")
-
-    @property
-    def data(self) -> str:
-        return key_of(self.training.texts, self.training.labels.tolist())
+        return self.board.inner(f"{_MODELS}/{slug}-{key_of(identity)[:8]}")
 
 
 def kind_of(entry: str) -> tuple[str, str]:
@@ -76,34 +72,25 @@ def enter(entry: str, contest: Contest) -> tuple[Probabilities, Facts]:
     return _fine_tuned(Recipe(name if is_recipe else contest.recipe.name, changes).load(), contest)
 
 
-def _predicted(
-    workdir: Workdir, key: str, predict: Callable[[], tuple[Probabilities, Facts]]
-) -> tuple[Probabilities, Facts]:
-    def build(out: Path) -> Facts:
-        probabilities, facts = predict()
-        np.save(out / _PREDICTED, probabilities)
-        return facts
-
-    facts = workdir.stage("predict", key, (_PREDICTED,), build).facts
-    return np.load(workdir / _PREDICTED), facts | {
-        "peak_bytes": (workdir.read("predict") or {})["peak_bytes"]
-    }
-
-
 def _floor(contest: Contest) -> tuple[Probabilities, Facts]:
-    def predict() -> tuple[Probabilities, Facts]:
-        started = time.perf_counter()
-        model, fitted = fit_floor(contest.training.texts, contest.training.labels), time.perf_counter()
-        probabilities = model.predict_proba(contest.test_texts)[:, 1]
-        times = {"training_seconds": fitted - started, "labelling_seconds": time.perf_counter() - fitted}
-        return probabilities, {"method": "logistic regression", **times}
+    training = contest.training
+    workdir = contest.workdir(FLOOR, training.texts, training.labels.tolist())
 
-    return _predicted(contest.workdir(FLOOR, contest.data), key_of(contest.test_texts), predict)
+    def build(out: Path) -> Facts:
+        started = time.perf_counter()
+        model, fitted = fit_floor(training.texts, training.labels), time.perf_counter()
+        np.save(out / _PREDICTED, model.predict_proba(contest.test_texts)[:, 1])
+        times = {"training_seconds": fitted - started, "labelling_seconds": time.perf_counter() - fitted}
+        return {"method": "logistic regression", **times}
+
+    facts = workdir.stage("predict", key_of(contest.test_texts), (_PREDICTED,), build).facts
+    peak = (workdir.read("predict") or {})["peak_bytes"]
+    return np.load(workdir / _PREDICTED), facts | {"peak_bytes": peak}
 
 
 def _fine_tuned(config: Config, contest: Contest) -> tuple[Probabilities, Facts]:
-    shaping = config.classifier.key(), config.precision, config.seed, config.long_texts
-    pipeline = Pipeline(contest.workdir(config.classifier.model, contest.data, shaping), config)
+    key = Models(contest.board, config).training_key(contest.training)
+    pipeline = Pipeline(contest.workdir(config.classifier.model, key), config)
     finetune, workdir = pipeline.prepare_finetune_on(contest.training), pipeline.workdir
     find_checkpoint(config.classifier.model).weight_files()
     if not workdir.finished("finetune"):
@@ -124,30 +111,20 @@ def _fine_tuned(config: Config, contest: Contest) -> tuple[Probabilities, Facts]
 def _classified(
     pipeline: Pipeline, model: str, texts: Sequence[str], positive_label: str | None
 ) -> tuple[Probabilities, Facts]:
-    config, checkpoint = pipeline.config, find_checkpoint(pipeline.locate(model))
     try:
-        column, length = positive_column(checkpoint, positive_label), config.classifier.max_length
+        return classified(
+            pipeline, "label", model, pipeline.config.classifier.max_length, texts, positive_label
+        )
     except InputError as error:
         raise InputError(str(error).replace("--positive_label", "trained:MODEL=LABEL")) from None
 
-    def predict() -> tuple[Probabilities, Facts]:
-        from sibe_jax.pipeline.encoding import load_encoder, run_encoder
-        from sibe_jax.pipeline.estimate import announce_pass
-
-        announce_pass(checkpoint, texts, config)
-        encoder, started = load_encoder(checkpoint.name, length, True, config), time.perf_counter()
-        logits = run_encoder(encoder, texts, ["logits"], config, positive_label).logits
-        return belief_probabilities(logits, column), {"labelling_seconds": time.perf_counter() - started}
-
-    key = key_of(texts, pipeline.identity(model), column, length, config.precision, config.long_texts)
-    return _predicted(pipeline.workdir, key, predict)
-
 
 def _queried(model: str, shots: int, contest: Contest) -> tuple[Probabilities, Facts]:
-    if contest.endpoint is None:
-        raise InputError("It needs --endpoint.")
+    assert contest.endpoint is not None
     examples = choose_examples(contest.training, shots, contest.recipe.load().seed)
-    verdicts = label_texts(contest.test_texts, contest.endpoint, model, examples, contest.folder / CACHE_NAME)
+    verdicts = label_texts(
+        contest.test_texts, contest.endpoint, model, examples, contest.board / _MODELS / CACHE_NAME
+    )
     probabilities = np.array([verdict.label for verdict in verdicts], float)
     return probabilities, {
         "method": f"{len(examples)}-shot",

@@ -5,15 +5,15 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sibe_jax.departures import LORA
 from sibe_jax.encoders.hub import Checkpoint, find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import costs, files
-from sibe_jax.pipeline.costs import GIB, Cost, Machine, Size
+from sibe_jax.pipeline.costs import Cost, Machine, Size
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.runtime.machine import device_bytes, host_bytes, matmul_rate
+from sibe_jax.runtime.memory import GIB
 from sibe_jax.runtime.progress import log
-from sibe_jax.settings import SENTENCE_ENCODER, Config, classifier_of
+from sibe_jax.settings import LORA, SENTENCE_ENCODER, Config, classifier_of
 
 _SAMPLE = 500
 # A shorter run gets one line.
@@ -33,10 +33,10 @@ def announce(pipeline: Pipeline, first: str, labelled: Sequence[str] | None = No
         log.info("  %-18s %8s %5.1f GiB", cost.stage, _duration(cost.seconds), cost.peak(machine) / GIB)
 
 
-def announce_pass(checkpoint: Checkpoint, texts: Sequence[str], config: Config) -> None:
+def announce_pass(checkpoint: Checkpoint, texts: Sequence[str], length: int, config: Config) -> None:
     """For a classifier's pass over some texts, outside a run."""
     machine, size = measure_machine(config), Size(len(texts), len(texts), sum(map(len, texts)))
-    lengths = _lengths(checkpoint, _some(texts), config.classifier.max_length)
+    lengths = _lengths(checkpoint, _some(texts), length)
     cost = costs.encoding("labelling", checkpoint.architecture, lengths, size, 0, machine)
     if not cost.fits(machine):
         raise InputError(
@@ -133,7 +133,9 @@ def refusal(cost: Cost, machine: Machine, config: Config, costs_with: Callable[[
     needed, there, where = cost.peak(machine), machine.host_bytes, "this run may use"
     if needed <= there:
         needed, there, where = cost.device_bytes, machine.device_bytes, "each device has"
-    remedy = "No setting brings it that low: take fewer messages with --since, --until or --chats"
+    remedy = "No setting brings it that low"
+    if cost.stage != "finetune":
+        remedy += ": take fewer messages with --since, --until or --chats"
     for changes in _remedies(config):
         try:
             fits = all(each.fits(machine) for each in costs_with(config.override(changes)))

@@ -14,12 +14,12 @@ from sibe_jax.gnn.train import CURVES, train
 from sibe_jax.graph.build import Graph, build_graph, graph_from
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.report.tables import write_csv
 from sibe_jax.runtime import hosts
 from sibe_jax.runtime.checkpoints import Checkpoints
 from sibe_jax.runtime.mesh import fetch
 from sibe_jax.runtime.process import release_freed_memory
 from sibe_jax.runtime.progress import log
+from sibe_jax.runtime.rows import write_csv
 from sibe_jax.runtime.scalars import Scalars
 from sibe_jax.runtime.trees import named_arrays
 from sibe_jax.vectors import in_parts, unit_rows

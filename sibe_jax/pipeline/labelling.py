@@ -13,7 +13,7 @@ from sibe_jax.labelling.labeller import CACHE_NAME, label_texts, outcomes
 from sibe_jax.labelling.prompt import choose_examples
 from sibe_jax.pipeline.commands import Paths
 from sibe_jax.pipeline.ingest import read_for_output
-from sibe_jax.report.tables import columns_of, write_csv
+from sibe_jax.runtime.rows import columns_of, write_csv
 
 # The size of the paper's labelled set.
 SAMPLE, SHOTS = 2000, 8

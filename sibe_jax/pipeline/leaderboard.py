@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sibe_jax.classifier.labels import balanced_rows, split
+from sibe_jax.classifier.splits import balanced_rows, split
 from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
@@ -18,8 +18,10 @@ from sibe_jax.pipeline import checks
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.entrants import FLOOR, QUERIED, Contest, enter, kind_of
 from sibe_jax.pipeline.labelling import SHOTS
-from sibe_jax.report.tables import write_csv, write_tables
+from sibe_jax.report.tables import write_tables
+from sibe_jax.runtime.memory import GIB
 from sibe_jax.runtime.progress import log, log_dropped
+from sibe_jax.runtime.rows import rows_of, write_csv
 from sibe_jax.runtime.workdir import Workdir, key_of
 
 Row = dict[str, Any]
@@ -38,7 +40,7 @@ def leaderboard(
     shots: int = SHOTS,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> str:
-    """Without a `test` file, a fifth is held out. `balanced` trains on so many texts, half of each class."""
+    """Without a `test` file, a fifth is held out. `balanced` takes so many texts, half from each class."""
     entries, seed = list(dict.fromkeys([FLOOR, *filter(None, map(str.strip, models))])), recipe.load().seed
     if endpoint is None and (queried := [entry for entry in entries if kind_of(entry)[0] in QUERIED]):
         raise InputError(f"{queried[0]} sends the test texts to a server: name it with --endpoint.")
@@ -46,7 +48,7 @@ def leaderboard(
         raise InputError("A leaderboard's workdir must be a local folder.")
     training, held = _split(labelled, test, balanced, seed, options)
     folder = Workdir(Path(workdir))
-    contest = Contest(folder / "models", training, held.texts, recipe, endpoint, shots)
+    contest = Contest(folder, training, held.texts, recipe, endpoint, shots)
     with folder.locked():
         folder.check_free("leaderboard", _OUTPUTS)
         rows: list[Row] = []
@@ -60,10 +62,7 @@ def leaderboard(
         note = _note(training, held, entries)
 
         def build(out: Path) -> Row:
-            texts = (
-                dict(zip(predictions, each, strict=True)) for each in zip(*predictions.values(), strict=True)
-            )
-            write_csv(out / "predictions.csv", list(predictions), texts)
+            write_csv(out / "predictions.csv", list(predictions), rows_of(predictions))
             return {"table": write_tables(out / "leaderboard", list(map(_shown, rows)), rows, note)}
 
         table = folder.stage("leaderboard", key_of(rows, predictions, note), _OUTPUTS, build).facts["table"]
@@ -119,10 +118,10 @@ def _shown(row: Row) -> Row:
     if "mcc" in row:
         for name, title in SCORES.items():
             cells[title] = f"{row[name]:.3f} ({row[f'{name}_low']:.2f}–{row[f'{name}_high']:.2f})"
-        cells["ECE"] = row["calibration_error"]
+        cells["ECE"], cells["by chance"] = row["calibration_error"], row["calibration_error_by_chance"]
         for title, name in (("training s", "training_seconds"), ("labelling s", "labelling_seconds")):
             cells[title] = f"{row[name]:,.1f}" if name in row else None
-        cells["GiB"] = f"{row['peak_bytes'] / 2**30:.1f}" if "peak_bytes" in row else None
+        cells["GiB"] = f"{row['peak_bytes'] / GIB:.1f}" if "peak_bytes" in row else None
     return cells | ({"note": row["note"]} if row.get("note") else {})
 
 
@@ -131,7 +130,8 @@ def _note(training: Labelled, held: Labelled, entries: Sequence[str]) -> str:
         f"{len(training.texts):,} texts for training and validation ({training.labels.mean():.0%}"
         f" conspiratorial), and {len(held.texts):,} others for the test ({held.labels.mean():.0%}). Scores"
         " are for the conspiratorial class, over the texts that a model labelled. The 95% intervals resample"
-        " the test texts, and leave out the spread between seeds. ECE is the calibration error."
+        " the test texts, and leave out the spread between seeds. ECE is the calibration error, beside what"
+        " perfect calibration would show by chance on so few texts."
         " Times include compiling, an endpoint's is the sum over its requests, and memory is the host's."
     )
     if held.labelling_models:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sibe_jax.classifier.labels import positive_column
+from sibe_jax.corpus import Labelled
 from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.features import affect
@@ -61,6 +62,12 @@ class Models:
         return [
             (path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.glob("*.*"))
         ]
+
+    def training_key(self, labelled: Labelled) -> str:
+        """All that shapes a classifier trained on `labelled`."""
+        config, data = self.config, (labelled.texts, labelled.targets.tolist(), *labelled.labelling_models)
+        model, whole = self.identity(config.classifier.model), ["whole"] * (config.long_texts == "whole")
+        return key_of((data, model, config.classifier.key(), config.precision, config.seed, *whole))
 
     @property
     def encoder_name(self) -> str:

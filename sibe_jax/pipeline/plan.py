@@ -126,10 +126,7 @@ class Pipeline(Models):
     def prepare_finetune_on(self, labelled: Labelled) -> Callable[[], Result]:
         self.check_trainable()
         self.use_classifier(FINETUNED)
-        config = self.config
-        data = labelled.texts, labelled.targets.tolist(), *labelled.labelling_models
-        model, whole = self.identity(config.classifier.model), ["whole"] * (config.long_texts == "whole")
-        key = key_of((data, model, config.classifier.key(), config.precision, config.seed, *whole))
+        config, key = self.config, self.training_key(labelled)
 
         def build(out: Path) -> dict[str, Any]:
             from sibe_jax.pipeline.encoding import write_classifier
@@ -139,8 +136,7 @@ class Pipeline(Models):
             return write_classifier(out, labelled, config, *folders)
 
         def run() -> Result:
-            for reason, count in labelled.dropped.items():
-                log.info("Dropped %d labelled rows: %s", count, reason)
+            log_dropped(labelled.dropped, " labelled rows")
             self._checked.clear()
             return self.workdir.stage("finetune", key, files.OUTPUTS["finetune"], build, on_all_hosts=True)
 
@@ -174,12 +170,15 @@ class Pipeline(Models):
         file = f"stages/{name}.npz"
 
         def build(out: Path) -> dict[str, Any]:
-            from sibe_jax.pipeline.encoding import write_encoded
+            from sibe_jax.pipeline.encoding import load_encoder, write_encoded
 
             self._announce("encode")
-            source = self.locate(model), *self._pass(model, max_length, output)[1:], self.config
+            outputs = self._pass(model, max_length, output)[2]
+            encoder = load_encoder(self.locate(model), max_length, "logits" in outputs, self.config)
             texts, partial = files.load_texts(self.workdir.root), self.workdir.partial(name, key)
-            return write_encoded(out / file, texts, *source, partial, self.positive_label)
+            return write_encoded(
+                out / file, texts, encoder, outputs, self.config, partial, self.positive_label
+            )
 
         return self.workdir / file, self.workdir.stage(name, key, (file,), build, on_all_hosts=True)
 

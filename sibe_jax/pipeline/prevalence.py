@@ -13,7 +13,7 @@ from sibe_jax.findings.shares import binomial, error_range
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.codebook import Codebook, Frame, record_names
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.report.tables import columns_of, write_csv
+from sibe_jax.runtime.rows import columns_of, write_csv
 from sibe_jax.runtime.workdir import Result, file_digest, key_of
 from sibe_jax.runtime.writer import on_writer
 

@@ -11,7 +11,7 @@ from jaxtyping import Int
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.report.tables import write_csv
+from sibe_jax.runtime.rows import write_csv
 from sibe_jax.runtime.workdir import Result, file_digest, key_of, replacing
 from sibe_jax.runtime.writer import on_writer
 

@@ -7,7 +7,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from sibe_jax.evaluation.intervals import Interval, interval, paired_difference
-from sibe_jax.report.tables import TITLES, columns_of, to_row, write_csv, write_tables
+from sibe_jax.report.tables import TITLES, to_row, write_tables
+from sibe_jax.runtime.rows import columns_of, write_csv
 from sibe_jax.runtime.workdir import replacing
 
 _PLOTTED = ("c_v", "cdbi", "common_cdbi", "nmi_groups", "nmi_belief", "persona_belief_auc_neighbours")

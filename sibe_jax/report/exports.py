@@ -10,8 +10,9 @@ from sibe_jax.report import trust
 from sibe_jax.report.breakdowns import Breakdown
 from sibe_jax.report.contents import Contents
 from sibe_jax.report.language import Profile, discourse_profile, lexicon_profile
-from sibe_jax.report.tables import columns_of, latex, write_csv
+from sibe_jax.report.tables import latex
 from sibe_jax.report.wording import percent
+from sibe_jax.runtime.rows import columns_of, rows_of, write_csv
 
 Rows = list[dict[str, Any]]
 _SHARES = ("share", "low", "high")
@@ -101,7 +102,7 @@ def _groups(contents: Contents, groups: Breakdown, title: str, more: dict[str, l
         "conspiratorial": groups.conspiratorial.tolist(),
         f"{contents.source}_share": [None if np.isnan(share) else share for share in groups.shares.tolist()],
     }
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return list(rows_of(columns))
 
 
 def _cells(contents: Contents, groups: Breakdown, title: str) -> Rows:

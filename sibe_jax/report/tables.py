@@ -1,14 +1,13 @@
-"""Rows as CSV, Markdown or LaTeX. Users' text stays text in each."""
+"""Rows as Markdown or LaTeX tables. Users' text stays text in each."""
 
-import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sibe_jax.runtime.rows import Row, columns_of, write_csv
 from sibe_jax.runtime.workdir import replacing
 
-Row = Mapping[str, Any]
 # The scores that tables for reading show; CSV files have all.
 TITLES = {
     "k": "k",
@@ -22,7 +21,6 @@ TITLES = {
     "nmi_belief": "NMI belief",
     "persona_belief_auc_neighbours": "belief AUC, 15-NN",
 }
-_FORMULA = re.compile(r"(?!-?\d+(\.\d+)?$)\s*[=+\-@\t\r]")
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -32,23 +30,9 @@ _LATEX = str.maketrans(
 )
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
-    """An apostrophe goes before text that a spreadsheet would run as a formula."""
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        for row in rows:
-            cells = (row.get(column) for column in columns)
-            writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
-
-
 def to_row(scores: Row) -> dict[str, Any]:
     """Scores as metrics.json has them, with the reasons for undefined ones in one cell."""
     return {**scores, "undefined": "; ".join(f"{name}: {why}" for name, why in scores["undefined"].items())}
-
-
-def columns_of(rows: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(column for row in rows for column in row))
 
 
 def cell(value: Any) -> str:

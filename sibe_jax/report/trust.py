@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sibe_jax.classifier.labels import confusion_scores
+from sibe_jax.classifier.scores import confusion_scores
 from sibe_jax.report.wording import counted, percent, score
 
 GOOD, CAUTION, NOTE, UNDEFINED = "Good", "Caution", "Note", "Undefined"

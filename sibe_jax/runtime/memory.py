@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sibe_jax.runtime.process import release_freed_memory
 
+GIB = 2**30
 _SAMPLE_SECONDS = 0.05
 
 

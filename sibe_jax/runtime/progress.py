@@ -25,6 +25,6 @@ def progress_bar(description: str, total: int, unit: str, show: bool = True, don
     )
 
 
-def log_dropped(dropped: dict[str, int]) -> None:
+def log_dropped(dropped: dict[str, int], what: str = "") -> None:
     for reason, count in dropped.items():
-        log.info("Dropped %d: %s", count, reason)
+        log.info("Dropped %d%s: %s", count, what, reason)

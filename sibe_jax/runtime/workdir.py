@@ -20,7 +20,7 @@ from sibe_jax.runtime.disk import key_of as key_of
 from sibe_jax.runtime.disk import replacing as replacing
 from sibe_jax.runtime.disk import write_json as write_json
 from sibe_jax.runtime.lease import in_use
-from sibe_jax.runtime.memory import peak_memory
+from sibe_jax.runtime.memory import GIB, peak_memory
 from sibe_jax.runtime.outputs import Checker, move_in
 from sibe_jax.runtime.progress import log
 from sibe_jax.runtime.writer import on_writer
@@ -77,6 +77,12 @@ class Workdir:
                     stack.enter_context(bucket.opened())
                 on_writer(self._recover)
             yield
+
+    def inner(self, name: str) -> "Workdir":
+        """One inside this one, whose lock covers it."""
+        inner = Workdir(self.root / name)
+        on_writer(inner._recover)
+        return inner
 
     def read(self, name: str) -> dict[str, Any] | None:
         remedy = "delete it, and the files of that stage"
@@ -179,7 +185,7 @@ class Workdir:
         with hosts.alone(), needing_room(self.root):
             self._install(journal)
         self._checker.note(digests)
-        log.info("%s: done in %.1f s, with at most %.2f GiB", name, cost["seconds"], peak.bytes / 2**30)
+        log.info("%s: done in %.1f s, with at most %.2f GiB", name, cost["seconds"], peak.bytes / GIB)
 
     @contextlib.contextmanager
     def _blaming_damage(self) -> Iterator[None]:

@@ -24,6 +24,7 @@ from sibe_jax.pipeline import files
 from sibe_jax.pipeline.commands import Recipe, opened
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.report.tables import markdown
+from sibe_jax.runtime.memory import GIB
 from sibe_jax.vectors import in_parts
 
 
@@ -85,7 +86,7 @@ def _act(flags: Arguments) -> str:
             {
                 "stage": name,
                 "seconds": f"{record['seconds']:.1f}",
-                "GiB": f"{record['peak_bytes'] / 2**30:.2f}",
+                "GiB": f"{record['peak_bytes'] / GIB:.2f}",
             }
             for name, record in records.items()
             if "peak_bytes" in record and not (flags.messages and name.startswith("encode"))
