@@ -1,12 +1,12 @@
 """Sweeps and their tables."""
 
-import csv
 import json
 import shutil
 
 import numpy as np
 import pytest
 from scipy import stats
+from test_commands import read
 
 from sibe_jax import InputError, load_config
 from sibe_jax.corpus import ReadOptions
@@ -18,11 +18,6 @@ from sibe_jax.pipeline import commands
 from sibe_jax.pipeline.ablate import ablate
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.report.tables import latex, markdown
-
-
-def read(path):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture(scope="module")

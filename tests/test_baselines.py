@@ -1,9 +1,8 @@
 """`sibe compare`."""
 
-import csv
-
 import numpy as np
 import pytest
+from test_commands import read
 
 from sibe_jax.archetypes import space
 from sibe_jax.corpus import ReadOptions
@@ -20,11 +19,6 @@ sport;A football match with a goal and a referee.
 """
 
 
-def rows_of(path):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
 @pytest.fixture(scope="module")
 def workdir(synthetic, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compare")
@@ -39,7 +33,7 @@ def test_every_method_and_control_is_scored(workdir, tmp_path):
     pytest.importorskip("bertopic")
     (tmp_path / "narratives.csv").write_text(NARRATIVES)
     assert "Automatic matches" in compare(workdir, Recipe(), tmp_path / "narratives.csv")
-    rows = {(row["method"], row["space"]): row for row in rows_of(workdir / "comparison/methods.csv")}
+    rows = {(row["method"], row["space"]): row for row in read(workdir / "comparison/methods.csv")}
     for method in ("Ward", "BERTopic", "HDBSCAN", "Gaussian mixture", "spectral", "k-means"):
         for name in ("encoder", "SiBeGNN"):
             assert float(rows[method, name]["nmi_groups"]) > 0.6, (method, name)
@@ -49,7 +43,7 @@ def test_every_method_and_control_is_scored(workdir, tmp_path):
     assert float(alone["common_dbi"]) > float(rows["archetypes", "SiBeGNN"]["common_dbi"])
     assert {"untrained network", "shuffled labels"} <= {name for _, name in rows}
     matched = [
-        (r["method"], r["narrative"]) for r in rows_of(workdir / "comparison/narratives.csv") if r["cluster"]
+        (r["method"], r["narrative"]) for r in read(workdir / "comparison/narratives.csv") if r["cluster"]
     ]
     assert [name for method, name in matched if method == "archetypes"] == ["boats", "sport"]
 
