@@ -125,7 +125,7 @@ def dropout(
     def drop(x: Array, seed: Array, rows: Array, columns: Array | None) -> Array:
         columns = lax.iota(jnp.uint32, x.shape[-1]) if columns is None else columns
         bits = _scramble((rows * _ROW_STRIDE + _scramble(seed + np.uint32(site)))[..., None] + columns)
-        # XLA:CPU fuses a product into the matmul beside it, and not a selection.
+        # On CPU, a layer trains faster with this product than with a selection of x.
         return x * jnp.where(bits >= np.uint32(rate * 2**32), np.asarray(1 / (1 - rate), x.dtype), 0)
 
     return drop(x, seed, rows, columns)

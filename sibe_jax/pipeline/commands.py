@@ -120,8 +120,7 @@ def run(
         pipeline.check(download=False)
         check_lexicon(pipeline)
         pipeline.ingest(inputs, options, for_fitting=True)
-        for warning in pipeline.languages()["warnings"]:
-            log.warning("%s", warning)
+        pipeline.warn_of_languages()
         pipeline.check()
         pipeline.goal = "report"
         if finetune:

@@ -16,7 +16,6 @@ from sibe_jax.pipeline import checks, files
 from sibe_jax.pipeline.classifying import classified
 from sibe_jax.pipeline.commands import Paths, Recipe, check_present, opened
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.runtime.progress import log
 from sibe_jax.settings import ClassifierSettings, classifier_of
 
 SAMPLE = 20_000
@@ -41,8 +40,7 @@ def distil(
         pipeline.check_trainable()
         pipeline.use_classifier(FINETUNED)
         pipeline.ingest(inputs, options, for_fitting=True)
-        for warning in pipeline.languages()["warnings"]:
-            log.warning("%s", warning)
+        pipeline.warn_of_languages()
         texts = files.load_node_texts(pipeline.workdir.root)
         drawn = np.random.default_rng(pipeline.config.seed).permutation(len(texts))[:sample]
         texts = [texts[i] for i in np.sort(drawn)]

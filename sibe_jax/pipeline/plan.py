@@ -161,6 +161,10 @@ class Pipeline(Models):
         warnings = languages.warnings(survey, self.located, classifier and self.locate(classifier))
         return {**survey, "warnings": warnings}
 
+    def warn_of_languages(self) -> None:
+        for warning in self.languages()["warnings"]:
+            log.warning("%s", warning)
+
     def has_encoded(self, model: str, max_length: int, output: str) -> bool:
         return bool(self.workdir.finished(self.pass_name(model, max_length, output), self.texts_digest()))
 
