@@ -7,10 +7,10 @@ from typing import Any
 _EXPORTS = {
     "ArchetypeModel": "sibe_jax.estimator.model",
     "Config": "sibe_jax.settings",
-    "Encoder": "sibe_jax.encoders.encoder",
+    "Encoder": "sibe_jax.core.encoders.encoder",
     "InputError": "sibe_jax.errors",
     "load_config": "sibe_jax.settings",
-    "ward": "sibe_jax.archetypes.ward",
+    "ward": "sibe_jax.core.archetypes.ward",
 }
 __all__ = list(_EXPORTS)
 

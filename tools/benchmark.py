@@ -14,12 +14,12 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import READING, Arguments, Command
 from sibe_jax.corpus import distinct_texts, read_corpus
 from sibe_jax.errors import InputError
-from sibe_jax.report.tables import write_tables
-from sibe_jax.runtime.workdir import key_of
 from sibe_jax.settings import SENTENCE_ENCODER
+from sibe_jax.store.workdir import key_of
 from tools.benchmarks.runner import Runner
 from tools.benchmarks.suites import OURS, SUITES, Case, Setting
 from tools.inputs import labelled_texts

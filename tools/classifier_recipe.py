@@ -17,19 +17,19 @@ from sklearn.metrics import roc_auc_score
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import Arguments, Command
-from sibe_jax.classifier.calibration import calibration_error, fit_calibration, log_loss
-from sibe_jax.classifier.finetune import best_epoch, finetune, scores
-from sibe_jax.classifier.labels import belief_probabilities
-from sibe_jax.classifier.splits import split
+from sibe_jax.core.classifier.calibration import calibration_error, fit_calibration, log_loss
+from sibe_jax.core.classifier.finetune import best_epoch, finetune, scores
+from sibe_jax.core.classifier.labels import belief_probabilities
+from sibe_jax.core.classifier.splits import split
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled, read_labelled
-from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.leaderboard import TEST_SHARE
 from sibe_jax.pipeline.models import Models
-from sibe_jax.report.tables import write_tables
-from sibe_jax.runtime.workdir import Workdir, replacing
 from sibe_jax.settings import ClassifierSettings, Config
+from sibe_jax.store.workdir import Workdir, replacing
 
 Labels = Int[np.ndarray, " texts"]
 Logits = Float[np.ndarray, "texts 2"]

@@ -11,20 +11,20 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from sibe_jax.archetypes.hierarchy import Hierarchy
-from sibe_jax.archetypes.partition import find_archetypes
-from sibe_jax.archetypes.table import archetype_table
+from sibe_jax.analysis.archetype_table import archetype_table
+from sibe_jax.analysis.report.tables import markdown
+from sibe_jax.analysis.scoring.scores import Scorer, to_json
 from sibe_jax.bin._command import READING, Arguments, Command
+from sibe_jax.core.archetypes.hierarchy import Hierarchy
+from sibe_jax.core.archetypes.partition import find_archetypes
+from sibe_jax.core.features.enrich import enrich
+from sibe_jax.core.graph.build import build_graph, evidence_of
 from sibe_jax.corpus import clean, read_corpus
 from sibe_jax.errors import InputError
-from sibe_jax.evaluation.scores import Scorer, to_json
-from sibe_jax.features.enrich import enrich
-from sibe_jax.graph.build import build_graph, evidence_of
 from sibe_jax.pipeline.files import Index, labels_of
 from sibe_jax.pipeline.ingest import column_beliefs, index_corpus
-from sibe_jax.report.tables import markdown
-from sibe_jax.runtime.rows import columns_of, write_csv
-from sibe_jax.runtime.workdir import write_json
+from sibe_jax.store.rows import columns_of, write_csv
+from sibe_jax.store.workdir import write_json
 
 
 def load_embeddings(path: str) -> Float[np.ndarray, "rows width"]:

@@ -32,7 +32,7 @@ def _act(flags: Arguments) -> str:
     import jax
     import transformers
 
-    from sibe_jax.runtime.progress import log
+    from sibe_jax.parallel.progress import log
     from tools.inputs import labelled_texts, random_model
     from tools.parity import report
     from tools.parity.case import make_case

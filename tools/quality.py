@@ -16,17 +16,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from sibe_jax.analysis.report.tables import write_tables
+from sibe_jax.analysis.scoring.intervals import agreement
 from sibe_jax.bin._command import Arguments, Command
 from sibe_jax.corpus import ReadOptions, read_corpus
-from sibe_jax.evaluation.baselines import bertopic, plain_ward
-from sibe_jax.evaluation.intervals import agreement
-from sibe_jax.evaluation.sweep import Run, sweep
+from sibe_jax.experiments.baselines import bertopic, plain_ward
+from sibe_jax.experiments.sweep import Run, sweep
 from sibe_jax.pipeline import commands, files
 from sibe_jax.pipeline.clustering import load_scorer
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph
-from sibe_jax.report.tables import write_tables
-from sibe_jax.runtime.rows import write_csv
+from sibe_jax.store.rows import write_csv
 
 Rows = list[dict[str, Any]]
 # A chat line that names exactly one of these is in its group.

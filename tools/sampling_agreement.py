@@ -12,17 +12,17 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from sibe_jax.archetypes.hierarchy import Hierarchy
-from sibe_jax.archetypes.partition import find_archetypes
+from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.bin._command import Arguments, Command
+from sibe_jax.core.archetypes.hierarchy import Hierarchy
+from sibe_jax.core.archetypes.partition import find_archetypes
+from sibe_jax.core.gnn.problem import prepare
+from sibe_jax.core.gnn.train import train
+from sibe_jax.core.graph.build import build_graph
 from sibe_jax.errors import InputError
-from sibe_jax.gnn.problem import prepare
-from sibe_jax.gnn.train import train
-from sibe_jax.graph.build import build_graph
+from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.commands import Recipe, opened
-from sibe_jax.report.tables import markdown
-from sibe_jax.runtime.progress import log
 from sibe_jax.settings import Config
 
 

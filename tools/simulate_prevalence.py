@@ -11,10 +11,10 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from sibe_jax.findings.estimates import CodedShares
-from sibe_jax.findings.sampling import chances, draw
-from sibe_jax.findings.shares import Share, binomial, error_range
-from sibe_jax.report.tables import markdown
+from sibe_jax.analysis.findings.estimates import CodedShares
+from sibe_jax.analysis.findings.sampling import chances, draw
+from sibe_jax.analysis.findings.shares import Share, binomial, error_range
+from sibe_jax.analysis.report.tables import markdown
 
 # The paper's seven archetypes, scaled down.
 SIZES = (1250, 205, 750, 1280, 1000, 100, 5415)

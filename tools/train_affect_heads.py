@@ -14,10 +14,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.neural_network import MLPClassifier
 
 from sibe_jax import Encoder
+from sibe_jax.core.features import affect
+from sibe_jax.core.vectors import unit_rows
 from sibe_jax.corpus import clean
-from sibe_jax.features import affect
 from sibe_jax.settings import SENTENCE_ENCODER
-from sibe_jax.vectors import unit_rows
 
 _DATA = flags.DEFINE_string(
     "goemotions", None, "Folder with {train,dev,test}.tsv and labels.txt.", required=True

@@ -13,8 +13,8 @@ from absl import flags
 from sibe_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from sibe_jax.analysis.labelling.endpoint import Endpoint
     from sibe_jax.corpus import ReadOptions
-    from sibe_jax.labelling.endpoint import Endpoint
     from sibe_jax.pipeline.commands import Recipe
 
 HELP = {
@@ -97,7 +97,7 @@ class Arguments:
 
     @property
     def server(self) -> "Endpoint":
-        from sibe_jax.labelling.endpoint import Endpoint
+        from sibe_jax.analysis.labelling.endpoint import Endpoint
 
         numbers = (self.number(name, getattr(Endpoint, name)) for name in ("parallel", "answer_tokens"))
         return Endpoint(self.endpoint, self.key_variable, *numbers)
@@ -126,7 +126,7 @@ class Command:
     own_help: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def main(self, argv: Sequence[str] | None = None) -> None:
-        from sibe_jax.runtime import hosts, process, stopping
+        from sibe_jax.parallel import hosts, process, stopping
 
         argv = sys.argv[1:] if argv is None else argv
         if {"--help", "-h", "--helpfull"} & set(argv):

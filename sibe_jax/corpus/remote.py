@@ -16,7 +16,7 @@ import platformdirs
 from sibe_jax.corpus import layout
 from sibe_jax.corpus.files import format_of
 from sibe_jax.errors import InputError
-from sibe_jax.runtime.progress import log
+from sibe_jax.parallel.progress import log
 
 MAX_DOWNLOAD_BYTES = 50 * 10**9
 TIMEOUT_SECONDS = 60.0  # Of silence: a large file may take as long as it needs.

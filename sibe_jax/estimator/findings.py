@@ -15,7 +15,7 @@ from sibe_jax.errors import InputError
 from sibe_jax.estimator import frames, storage
 from sibe_jax.pipeline import coding, editing, publishing
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.runtime.disk import replacing
+from sibe_jax.store.disk import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

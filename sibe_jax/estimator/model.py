@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sibe_jax.classifier.labels import labels_of
+from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.corpus import ReadOptions, read_corpus
 from sibe_jax.errors import InputError
 from sibe_jax.estimator import frames, storage
@@ -22,8 +22,8 @@ from sibe_jax.pipeline import commands
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.plan import FINETUNED
 from sibe_jax.pipeline.publishing import without_report
-from sibe_jax.runtime.workdir import Workdir
 from sibe_jax.settings import Config
+from sibe_jax.store.workdir import Workdir
 
 if TYPE_CHECKING:
     from sibe_jax.pipeline.assigner import Assigned

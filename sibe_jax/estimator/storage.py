@@ -11,15 +11,15 @@ from typing import Any, NoReturn
 import pandas as pd
 import pyarrow as pa
 
-from sibe_jax.classifier.labels import VALIDATION_FILE
-from sibe_jax.encoders.hub import TOKENIZER_FILES, find_checkpoint
+from sibe_jax.core.classifier.labels import VALIDATION_FILE
+from sibe_jax.core.encoders.hub import TOKENIZER_FILES, find_checkpoint
+from sibe_jax.core.features import affect
 from sibe_jax.errors import InputError
-from sibe_jax.features import affect
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.commands import Recipe, opened
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.runtime.disk import file_digest, seal
-from sibe_jax.runtime.workdir import Workdir
+from sibe_jax.store.disk import file_digest, seal
+from sibe_jax.store.workdir import Workdir
 
 MODEL_FORMAT = 1
 _INDEX = "stages/rows.parquet"

@@ -6,25 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
+from sibe_jax.analysis.scoring.intervals import agreement
+from sibe_jax.analysis.scoring.scores import to_json
+from sibe_jax.core.graph.build import build_graph
 from sibe_jax.corpus import ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
-from sibe_jax.evaluation.intervals import agreement
-from sibe_jax.evaluation.scores import to_json
-from sibe_jax.evaluation.sweep import Outcome, Run, groups, sweep
-from sibe_jax.evaluation.variants import TABLES, Variant, grid_variants
-from sibe_jax.graph.build import build_graph
+from sibe_jax.experiments.ablation_tables import VariantScores, write_ablation
+from sibe_jax.experiments.sweep import Outcome, Run, groups, sweep
+from sibe_jax.experiments.variants import TABLES, Variant, grid_variants
+from sibe_jax.parallel import hosts
+from sibe_jax.parallel.progress import log, progress_bar
+from sibe_jax.parallel.writer import on_writer
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.clustering import load_scorer
 from sibe_jax.pipeline.commands import Recipe, opened
 from sibe_jax.pipeline.fitting import embed_nodes, load_graph
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.report.ablation import VariantScores, write_ablation
-from sibe_jax.runtime import hosts
-from sibe_jax.runtime.progress import log, progress_bar
-from sibe_jax.runtime.workdir import FORMAT_VERSION, key_of, replacing
-from sibe_jax.runtime.writer import on_writer
 from sibe_jax.settings import Config
+from sibe_jax.store.workdir import FORMAT_VERSION, key_of, replacing
 
 
 def ablate(

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
-from sibe_jax.classifier.labels import belief_probabilities, labels_of, positive_column
+from sibe_jax.core.classifier.labels import belief_probabilities, labels_of, positive_column
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
-from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline.assigner import Assigner
 from sibe_jax.pipeline.commands import Paths, Recipe, opened
 from sibe_jax.pipeline.encoding import encode
 from sibe_jax.pipeline.ingest import index_corpus, read_for_output
-from sibe_jax.runtime.rows import rows_of, write_csv
+from sibe_jax.store.rows import rows_of, write_csv
 
 
 def classify(

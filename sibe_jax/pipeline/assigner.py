@@ -10,23 +10,23 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Array, Float, Int
 
-from sibe_jax.archetypes.partition import margins
-from sibe_jax.classifier.labels import belief_probabilities, labels_of, positive_column
-from sibe_jax.encoders.encoder import Encoder
-from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.core.archetypes.partition import margins
+from sibe_jax.core.classifier.labels import belief_probabilities, labels_of, positive_column
+from sibe_jax.core.encoders.encoder import Encoder
+from sibe_jax.core.encoders.hub import find_checkpoint
+from sibe_jax.core.features.discourse import discourse_features
+from sibe_jax.core.features.enrich import enrich, join
+from sibe_jax.core.gnn.model import SiBeGNN
+from sibe_jax.core.gnn.problem import aggregate, input_projection
+from sibe_jax.core.graph.neighbours import NeighbourGraph, neighbour_graph
+from sibe_jax.core.trees import filled
+from sibe_jax.core.vectors import squared_distances
 from sibe_jax.errors import InputError
-from sibe_jax.features.discourse import discourse_features
-from sibe_jax.features.enrich import enrich, join
-from sibe_jax.gnn.model import SiBeGNN
-from sibe_jax.gnn.problem import aggregate, input_projection
-from sibe_jax.graph.neighbours import NeighbourGraph, neighbour_graph
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.encoding import load_encoder, run_encoder
 from sibe_jax.pipeline.ingest import column_beliefs, index_corpus
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.runtime.trees import filled
 from sibe_jax.settings import GnnSettings
-from sibe_jax.vectors import squared_distances
 
 # New texts pass through the network in blocks of one shape, so that it compiles once.
 _BLOCK = 256

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.core.encoders.hub import find_checkpoint
+from sibe_jax.core.features import affect
 from sibe_jax.errors import InputError
-from sibe_jax.features import affect
 from sibe_jax.settings import Config
 
 FEWEST_TEXTS = 20

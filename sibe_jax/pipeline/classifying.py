@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from sibe_jax.classifier.labels import belief_probabilities, positive_column
-from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.core.classifier.labels import belief_probabilities, positive_column
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.models import Models
-from sibe_jax.runtime.workdir import key_of
+from sibe_jax.store.workdir import key_of
 
 
 def classified(

@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet
 from jaxtyping import Float, Int
 
-from sibe_jax.archetypes.hierarchy import Hierarchy
-from sibe_jax.archetypes.partition import find_archetypes, margins
-from sibe_jax.archetypes.table import archetype_table
-from sibe_jax.classifier.labels import labels_of
-from sibe_jax.evaluation.scores import Scorer, to_json
+from sibe_jax.analysis.archetype_table import archetype_table
+from sibe_jax.analysis.scoring.scores import Scorer, to_json
+from sibe_jax.core.archetypes.hierarchy import Hierarchy
+from sibe_jax.core.archetypes.partition import find_archetypes, margins
+from sibe_jax.core.classifier.labels import labels_of
+from sibe_jax.core.vectors import centroids
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.runtime.rows import columns_of, write_csv
-from sibe_jax.vectors import centroids
+from sibe_jax.store.rows import columns_of, write_csv
 
 
 def load_scorer(pipeline: Pipeline) -> Scorer:
@@ -39,7 +39,7 @@ def write_tree(out: Path, pipeline: Pipeline) -> dict[str, Any]:
 def write_cut(out: Path, pipeline: Pipeline) -> dict[str, Any]:
     config, persona, evidence = pipeline.config, _persona(pipeline), None
     if config.cluster.choose_k == "graph":
-        from sibe_jax.graph.build import evidence_of
+        from sibe_jax.core.graph.build import evidence_of
         from sibe_jax.pipeline.fitting import load_graph
 
         evidence = evidence_of(load_graph(pipeline), files.load_vectors(pipeline.workdir.root))

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.findings.sampling import Round, chances
+from sibe_jax.analysis.findings.sampling import Round, chances
 from sibe_jax.pipeline import files
-from sibe_jax.runtime.disk import key_of, read_record
-from sibe_jax.runtime.workdir import Workdir
+from sibe_jax.store.disk import key_of, read_record
+from sibe_jax.store.workdir import Workdir
 
 _SHEET, _ANSWERS = "coding-sheet-", "coding-answers-"
 

@@ -8,20 +8,27 @@ from pathlib import Path
 
 import numpy as np
 
+from sibe_jax.analysis.findings import agreement
+from sibe_jax.analysis.findings.sampling import draw
+from sibe_jax.analysis.findings.sheets import (
+    BELIEF,
+    QUESTIONS,
+    Answer,
+    read_answers,
+    sheet_files,
+    write_sheet,
+)
+from sibe_jax.analysis.privacy import mask, mask_name
+from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.corpus import list_files
 from sibe_jax.corpus.columns import normal_name
 from sibe_jax.corpus.records import quoted
 from sibe_jax.errors import InputError
-from sibe_jax.findings import agreement
-from sibe_jax.findings.sampling import draw
-from sibe_jax.findings.sheets import BELIEF, QUESTIONS, Answer, read_answers, sheet_files, write_sheet
+from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline.codebook import Codebook, Frame
 from sibe_jax.pipeline.commands import Paths, Recipe, opened, published
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.pipeline.prevalence import prevalence
-from sibe_jax.privacy import mask, mask_name
-from sibe_jax.report.tables import markdown
-from sibe_jax.runtime.progress import log
 
 PER_ARCHETYPE = 50
 # Two people hardly ever agree on every one of this many texts.

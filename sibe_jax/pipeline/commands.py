@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sibe_jax.analysis.report.summary import run_summary
+from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.corpus import ReadOptions, list_files
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
+from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.pipeline.profiles import check_lexicon
 from sibe_jax.pipeline.publishing import publish
-from sibe_jax.report.summary import run_summary
-from sibe_jax.report.tables import markdown
-from sibe_jax.runtime.progress import log
-from sibe_jax.runtime.workdir import Workdir
 from sibe_jax.settings import Config, load_config
+from sibe_jax.store.workdir import Workdir
 
 Paths = Sequence[str | Path]
 _DEMO = Path(__file__).parents[1] / "demo"

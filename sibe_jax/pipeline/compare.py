@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.archetypes.hierarchy import Hierarchy, Labels
-from sibe_jax.archetypes.partition import find_archetypes
-from sibe_jax.archetypes.space import sample_of
+from sibe_jax.analysis.report.tables import TITLES, to_row, write_tables
+from sibe_jax.analysis.scoring.scores import Scorer, Undefined, to_json
+from sibe_jax.core.archetypes.hierarchy import Hierarchy, Labels
+from sibe_jax.core.archetypes.partition import find_archetypes
+from sibe_jax.core.archetypes.space import sample_of
+from sibe_jax.core.features import affect
+from sibe_jax.core.gnn.problem import prepare
+from sibe_jax.core.gnn.train import train
+from sibe_jax.core.graph.build import Graph, build_graph, evidence_of
+from sibe_jax.core.vectors import renumber
 from sibe_jax.corpus import ReadOptions, read_corpus
 from sibe_jax.errors import InputError
-from sibe_jax.evaluation.baselines import Clustering, Points, baselines
-from sibe_jax.evaluation.narratives import PAPER_NARRATIVES, match_narratives
-from sibe_jax.evaluation.scores import Scorer, Undefined, to_json
-from sibe_jax.features import affect
-from sibe_jax.gnn.problem import prepare
-from sibe_jax.gnn.train import train
-from sibe_jax.graph.build import Graph, build_graph, evidence_of
+from sibe_jax.experiments.baselines import Clustering, Points, baselines
+from sibe_jax.experiments.narratives import PAPER_NARRATIVES, match_narratives
+from sibe_jax.parallel.mesh import fetch
+from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.commands import Recipe, opened
 from sibe_jax.pipeline.encoding import encode
 from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph
 from sibe_jax.pipeline.plan import Pipeline
 from sibe_jax.pipeline.publishing import publish
-from sibe_jax.report.tables import TITLES, to_row, write_tables
-from sibe_jax.runtime.mesh import fetch
-from sibe_jax.runtime.progress import log
-from sibe_jax.vectors import renumber
 
 _TITLES = TITLES | {"unassigned_share": "unassigned", "own_keywords_c_v": "c_v, own keywords"}
 

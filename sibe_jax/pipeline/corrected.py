@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sibe_jax.findings import agreement
-from sibe_jax.findings.estimates import CodedShares
-from sibe_jax.findings.sheets import BELIEF, FIT
+from sibe_jax.analysis.findings import agreement
+from sibe_jax.analysis.findings.estimates import CodedShares
+from sibe_jax.analysis.findings.sheets import BELIEF, FIT
 from sibe_jax.pipeline.codebook import Codebook, Coded, Frame
 
 Row = dict[str, Any]

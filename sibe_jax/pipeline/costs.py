@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from sibe_jax.encoders.architecture import Architecture
-from sibe_jax.runtime.memory import GIB
+from sibe_jax.core.encoders.architecture import Architecture
+from sibe_jax.parallel.memory import GIB
 from sibe_jax.settings import Config
 
 # Python, JAX and the other libraries.

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from sibe_jax.classifier.labels import labels_of, positive_column
+from sibe_jax.core.classifier.labels import labels_of, positive_column
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled, ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
-from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import checks, files
 from sibe_jax.pipeline.classifying import classified

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from sibe_jax.archetypes.edits import Edits
+from sibe_jax.core.archetypes.edits import Edits
 from sibe_jax.pipeline.commands import Recipe, opened, published
 
 

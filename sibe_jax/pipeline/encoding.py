@@ -8,18 +8,18 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
-from sibe_jax.classifier.finetune import finetune
-from sibe_jax.classifier.labels import VALIDATION_FILE, positive_column
+from sibe_jax.core.classifier.finetune import finetune
+from sibe_jax.core.classifier.labels import VALIDATION_FILE, positive_column
+from sibe_jax.core.encoders.encoder import Encoded, Encoder
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled
-from sibe_jax.encoders.encoder import Encoded, Encoder
-from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.runtime import hosts
-from sibe_jax.runtime.checkpoints import Checkpoints
-from sibe_jax.runtime.pieces import Arrays, Pieces
-from sibe_jax.runtime.progress import log, progress_bar
-from sibe_jax.runtime.scalars import Scalars
+from sibe_jax.parallel import hosts
+from sibe_jax.parallel.progress import log, progress_bar
 from sibe_jax.settings import Config
+from sibe_jax.store.checkpoints import Checkpoints
+from sibe_jax.store.pieces import Arrays, Pieces
+from sibe_jax.store.scalars import Scalars
 
 PIECE_TEXTS = 30_000
 # Layers times width squared, of the model that a CPU takes whole pieces of: all-MiniLM-L6-v2.

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from sibe_jax.analysis.labelling.endpoint import Endpoint
+from sibe_jax.analysis.labelling.labeller import CACHE_NAME, label_texts, outcomes
+from sibe_jax.analysis.labelling.prompt import choose_examples
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled
-from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.evaluation.classifiers import fit_floor
-from sibe_jax.labelling.endpoint import Endpoint
-from sibe_jax.labelling.labeller import CACHE_NAME, label_texts, outcomes
-from sibe_jax.labelling.prompt import choose_examples
+from sibe_jax.experiments.classifiers import fit_floor
 from sibe_jax.pipeline.classifying import classified
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.models import Models
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.runtime.workdir import Workdir, key_of
 from sibe_jax.settings import LORA, RECIPES, Config
+from sibe_jax.store.workdir import Workdir, key_of
 
 FLOOR = "tfidf"
 QUERIED = ("zero-shot", "few-shot")

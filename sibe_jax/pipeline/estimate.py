@@ -5,14 +5,14 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sibe_jax.encoders.hub import Checkpoint, find_checkpoint
+from sibe_jax.core.encoders.hub import Checkpoint, find_checkpoint
 from sibe_jax.errors import InputError
+from sibe_jax.parallel.machine import device_bytes, host_bytes, matmul_rate
+from sibe_jax.parallel.memory import GIB
+from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline import costs, files
 from sibe_jax.pipeline.costs import Cost, Machine, Size
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.runtime.machine import device_bytes, host_bytes, matmul_rate
-from sibe_jax.runtime.memory import GIB
-from sibe_jax.runtime.progress import log
 from sibe_jax.settings import LORA, SENTENCE_ENCODER, Config, classifier_of
 
 _SAMPLE = 500

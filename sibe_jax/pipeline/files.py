@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.classifier.labels import labels_of
+from sibe_jax.core.classifier.labels import labels_of
 
 TEXTS = "stages/texts.parquet"
 INDEX = "stages/index.npz"

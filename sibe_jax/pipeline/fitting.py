@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from sibe_jax.features.discourse import discourse_features, feature_names
-from sibe_jax.features.enrich import enrich, join
-from sibe_jax.gnn.problem import prepare
-from sibe_jax.gnn.train import CURVES, train
-from sibe_jax.graph.build import Graph, build_graph, graph_from
+from sibe_jax.core.features.discourse import discourse_features, feature_names
+from sibe_jax.core.features.enrich import enrich, join
+from sibe_jax.core.gnn.problem import prepare
+from sibe_jax.core.gnn.train import CURVES, train
+from sibe_jax.core.graph.build import Graph, build_graph, graph_from
+from sibe_jax.core.trees import named_arrays
+from sibe_jax.core.vectors import in_parts, unit_rows
+from sibe_jax.parallel import hosts
+from sibe_jax.parallel.mesh import fetch
+from sibe_jax.parallel.process import release_freed_memory
+from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.runtime import hosts
-from sibe_jax.runtime.checkpoints import Checkpoints
-from sibe_jax.runtime.mesh import fetch
-from sibe_jax.runtime.process import release_freed_memory
-from sibe_jax.runtime.progress import log
-from sibe_jax.runtime.rows import write_csv
-from sibe_jax.runtime.scalars import Scalars
-from sibe_jax.runtime.trees import named_arrays
-from sibe_jax.vectors import in_parts, unit_rows
+from sibe_jax.store.checkpoints import Checkpoints
+from sibe_jax.store.rows import write_csv
+from sibe_jax.store.scalars import Scalars
 
 
 def embed_nodes(pipeline: Pipeline) -> dict[str, np.ndarray]:

@@ -13,10 +13,10 @@ from jaxtyping import Float
 from sibe_jax.corpus import Corpus, ReadOptions, list_files, read_corpus
 from sibe_jax.corpus.duplicates import index_texts
 from sibe_jax.errors import InputError
+from sibe_jax.parallel.progress import log_dropped
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.checks import check_output
 from sibe_jax.pipeline.files import Index
-from sibe_jax.runtime.progress import log_dropped
 
 _BATCH_TEXTS = 50_000
 

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
+from sibe_jax.analysis.labelling.endpoint import Endpoint
+from sibe_jax.analysis.labelling.labeller import CACHE_NAME, label_texts, outcomes
+from sibe_jax.analysis.labelling.prompt import choose_examples
 from sibe_jax.corpus import ReadOptions, distinct_texts, read_labelled
 from sibe_jax.corpus.labelled import MODEL_MARK, SOURCE_COLUMN
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
-from sibe_jax.labelling.endpoint import Endpoint
-from sibe_jax.labelling.labeller import CACHE_NAME, label_texts, outcomes
-from sibe_jax.labelling.prompt import choose_examples
 from sibe_jax.pipeline.commands import Paths
 from sibe_jax.pipeline.ingest import read_for_output
-from sibe_jax.runtime.rows import columns_of, write_csv
+from sibe_jax.store.rows import columns_of, write_csv
 
 # The size of the paper's labelled set.
 SAMPLE, SHOTS = 2000, 8

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from sibe_jax.classifier.splits import balanced_rows, split
+from sibe_jax.analysis.labelling.endpoint import Endpoint
+from sibe_jax.analysis.report.tables import write_tables
+from sibe_jax.core.classifier.splits import balanced_rows, split
 from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
-from sibe_jax.evaluation.classifiers import SCORES, classifier_scores
-from sibe_jax.labelling.endpoint import Endpoint
+from sibe_jax.experiments.classifiers import SCORES, classifier_scores
+from sibe_jax.parallel.memory import GIB
+from sibe_jax.parallel.progress import log, log_dropped
 from sibe_jax.pipeline import checks
 from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.entrants import FLOOR, QUERIED, Contest, enter, kind_of
 from sibe_jax.pipeline.labelling import SHOTS
-from sibe_jax.report.tables import write_tables
-from sibe_jax.runtime.memory import GIB
-from sibe_jax.runtime.progress import log, log_dropped
-from sibe_jax.runtime.rows import rows_of, write_csv
-from sibe_jax.runtime.workdir import Workdir, key_of
+from sibe_jax.store.rows import rows_of, write_csv
+from sibe_jax.store.workdir import Workdir, key_of
 
 Row = dict[str, Any]
 TEST_SHARE = 0.2

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from sibe_jax.classifier.labels import positive_column
+from sibe_jax.core.classifier.labels import positive_column
+from sibe_jax.core.encoders.hub import find_checkpoint
+from sibe_jax.core.features import affect
 from sibe_jax.corpus import Labelled
-from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.features import affect
 from sibe_jax.pipeline import files
-from sibe_jax.runtime.workdir import Result, Workdir, key_of
 from sibe_jax.settings import Config
+from sibe_jax.store.workdir import Result, Workdir, key_of
 
 # Stands for the classifier that `finetune` left in the workdir, wherever that has moved.
 FINETUNED = "<workdir>/classifier"

@@ -10,19 +10,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sibe_jax.archetypes.edits import Edits
-from sibe_jax.classifier.labels import belief_probabilities, labels_of, positive_column
+from sibe_jax.analysis import languages
+from sibe_jax.core.archetypes.edits import Edits
+from sibe_jax.core.classifier.labels import belief_probabilities, labels_of, positive_column
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled, ReadOptions, list_files, read_labelled, shown
-from sibe_jax.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.features import languages
+from sibe_jax.parallel import hosts
+from sibe_jax.parallel.progress import log, log_dropped
 from sibe_jax.pipeline import checks, files
 from sibe_jax.pipeline.models import FINETUNED as FINETUNED
 from sibe_jax.pipeline.models import Models
-from sibe_jax.runtime import hosts
-from sibe_jax.runtime.progress import log, log_dropped
-from sibe_jax.runtime.workdir import Result, Workdir, file_digest, key_of
 from sibe_jax.settings import Config
+from sibe_jax.store.workdir import Result, Workdir, file_digest, key_of
 
 Value = TypeVar("Value")
 

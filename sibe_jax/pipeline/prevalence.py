@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from sibe_jax.classifier.labels import VALIDATION_FILE, positive_column
-from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.analysis.findings.shares import binomial, error_range
+from sibe_jax.core.classifier.labels import VALIDATION_FILE, positive_column
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
-from sibe_jax.findings.shares import binomial, error_range
+from sibe_jax.parallel.writer import on_writer
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.codebook import Codebook, Frame, record_names
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.runtime.rows import columns_of, write_csv
-from sibe_jax.runtime.workdir import Result, file_digest, key_of
-from sibe_jax.runtime.writer import on_writer
+from sibe_jax.store.rows import columns_of, write_csv
+from sibe_jax.store.workdir import Result, file_digest, key_of
 
 Confusion = list[list[int]]
 Row = dict[str, Any]

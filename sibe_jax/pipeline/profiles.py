@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Int
 
 from sibe_jax.errors import InputError
+from sibe_jax.parallel.writer import on_writer
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.runtime.rows import write_csv
-from sibe_jax.runtime.workdir import Result, file_digest, key_of, replacing
-from sibe_jax.runtime.writer import on_writer
+from sibe_jax.store.rows import write_csv
+from sibe_jax.store.workdir import Result, file_digest, key_of, replacing
 
 _EMPATH = "Empath (Fast, Chen and Bernstein 2016; MIT licence), which is in English"
 
@@ -36,7 +36,7 @@ def _lexicon_file(pipeline: Pipeline) -> Path:
     if not given.is_file() and not copy.is_file():
         raise InputError(f"{given}: no such lexicon file; check --lexicon.")
     if given.is_file() and not (copy.is_file() and file_digest(copy) == file_digest(given)):
-        from sibe_jax.findings.dictionaries import read_lexicon
+        from sibe_jax.analysis.findings.dictionaries import read_lexicon
 
         read_lexicon(given)
         with replacing(copy) as partial:
@@ -49,8 +49,8 @@ def profiles(pipeline: Pipeline) -> Result:
     clustered, root = pipeline.cluster(), pipeline.workdir.root
 
     def count(_out: Path) -> dict[str, Any]:
-        from sibe_jax.findings.dictionaries import read_empath, read_lexicon
-        from sibe_jax.findings.lexicon import count_categories
+        from sibe_jax.analysis.findings.dictionaries import read_empath, read_lexicon
+        from sibe_jax.analysis.findings.lexicon import count_categories
 
         lexicon = (read_lexicon if name else read_empath)(_lexicon_file(pipeline))
         labels, copies = _members(root)
@@ -82,7 +82,7 @@ def _members(root: Path) -> tuple[Int[np.ndarray, " nodes"], Int[np.ndarray, " n
 
 
 def _discourse(pipeline: Pipeline) -> list[dict[str, Any]]:
-    from sibe_jax.features.discourse import feature_names
+    from sibe_jax.core.features.discourse import feature_names
 
     root, names = pipeline.workdir.root, feature_names(pipeline.config.embed)
     features, (labels, copies) = files.load_array(root / files.EMBEDDED, "features"), _members(root)

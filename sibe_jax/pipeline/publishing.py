@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sibe_jax.parallel.progress import log
+from sibe_jax.parallel.writer import on_writer
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.pipeline.prevalence import prevalence
 from sibe_jax.pipeline.profiles import profiles
-from sibe_jax.runtime.progress import log
-from sibe_jax.runtime.workdir import key_of, write_json
-from sibe_jax.runtime.writer import on_writer
+from sibe_jax.store.workdir import key_of, write_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from sibe_jax.report.contents import Contents
+    from sibe_jax.analysis.report.contents import Contents
 
 _WITH_REPORT = contextvars.ContextVar("with_report", default=True)
 
@@ -72,7 +72,7 @@ def figures(pipeline: Pipeline) -> dict[str, "Figure"]:
 
 def tables(pipeline: Pipeline) -> dict[str, list[dict[str, Any]]]:
     """The report's tables, by name."""
-    from sibe_jax.report import exports
+    from sibe_jax.analysis.report import exports
 
     return exports.tables(_contents(pipeline, publish(pipeline)))
 

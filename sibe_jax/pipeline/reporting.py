@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow.parquet
 from matplotlib.figure import Figure
 
+from sibe_jax.analysis.report import drawing, exports, figures, page
+from sibe_jax.analysis.report.breakdowns import Messages
+from sibe_jax.analysis.report.contents import Contents, Sources, gather
 from sibe_jax.corpus.cleaning import word_count
+from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline import files
-from sibe_jax.report import drawing, exports, figures, page
-from sibe_jax.report.breakdowns import Messages
-from sibe_jax.report.contents import Contents, Sources, gather
-from sibe_jax.runtime.progress import log
 
 
 def load_contents(root: Path, metrics: dict[str, Any]) -> Contents:

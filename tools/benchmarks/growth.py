@@ -17,15 +17,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.bin._command import Arguments, Command
+from sibe_jax.core.vectors import in_parts
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
+from sibe_jax.parallel.memory import GIB
 from sibe_jax.pipeline import files
 from sibe_jax.pipeline.commands import Recipe, opened
 from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.report.tables import markdown
-from sibe_jax.runtime.memory import GIB
-from sibe_jax.vectors import in_parts
 
 
 def _grow(source: Pipeline, messages: int, output: Path) -> None:

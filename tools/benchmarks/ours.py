@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sibe_jax.encoders.encoder import Encoder
-from sibe_jax.runtime.precision import contract
-from sibe_jax.runtime.process import enable_compilation_cache
+from sibe_jax.core.encoders.encoder import Encoder
+from sibe_jax.parallel.precision import contract
+from sibe_jax.parallel.process import enable_compilation_cache
 from sibe_jax.settings import load_config
 from tools.benchmarks import work
 from tools.benchmarks.worker import measure
@@ -28,8 +28,8 @@ def matmul(precision: str) -> Result:
 
 def vectors(model: str, texts: str, count: int, output: str) -> Result:
     """Not a benchmark: makes the vectors that both sides' later stages start from."""
-    from sibe_jax.features.enrich import enrich
-    from sibe_jax.vectors import unit_rows
+    from sibe_jax.core.features.enrich import enrich
+    from sibe_jax.core.vectors import unit_rows
 
     sample, labels = work.read_texts(texts, count)
     np.savez(
@@ -52,9 +52,9 @@ def encode(model: str, texts: str, count: int, precision: str) -> Result:
 
 def finetune(model: str, texts: str, count: int, steps: int) -> Result:
     """Steps from a three-epoch run, in the shapes that the whole run would give them."""
-    from sibe_jax.classifier.trainer import Trainer
-    from sibe_jax.encoders.hub import find_checkpoint
-    from sibe_jax.encoders.weights import load_stages
+    from sibe_jax.core.classifier.trainer import Trainer
+    from sibe_jax.core.encoders.hub import find_checkpoint
+    from sibe_jax.core.encoders.weights import load_stages
 
     checkpoint, (sample, labels) = find_checkpoint(model), work.read_texts(texts, count)
     encoder = Encoder(checkpoint, load_stages(checkpoint, 2, jnp.dtype("bfloat16"), 0), "01", work.MAX_LENGTH)
@@ -76,11 +76,11 @@ def stage(
     name: str, vectors: str, count: int, recipe: str, precision: str = "float32", epochs: int = 20
 ) -> Result:
     """`graph`, `epoch` or `cluster`."""
-    from sibe_jax.archetypes.hierarchy import Hierarchy
-    from sibe_jax.archetypes.partition import find_archetypes
-    from sibe_jax.gnn.problem import prepare
-    from sibe_jax.gnn.train import train
-    from sibe_jax.graph.build import build_graph, evidence_of
+    from sibe_jax.core.archetypes.hierarchy import Hierarchy
+    from sibe_jax.core.archetypes.partition import find_archetypes
+    from sibe_jax.core.gnn.problem import prepare
+    from sibe_jax.core.gnn.train import train
+    from sibe_jax.core.graph.build import build_graph, evidence_of
 
     enable_compilation_cache()
     config, (x, labels) = (

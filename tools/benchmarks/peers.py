@@ -166,7 +166,7 @@ def ablate(workdir: str, recipe: str, form: str, epochs: int, seeds: int) -> Res
     The loop is given every saving that is easy to write: one graph, one compilation, and Table A2 on the
     full model's embeddings with one clustering for each PCA setting.
     """
-    from sibe_jax.archetypes.keywords import tokenize
+    from sibe_jax.analysis.keywords import tokenize
     from sibe_jax.pipeline import files
     from tools.torch_reference import scoring
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import Arguments, Command
 from sibe_jax.pipeline import files
-from sibe_jax.report.tables import write_tables
 from tools.benchmarks.runner import Runner
 from tools.benchmarks.worker import measure
 
@@ -24,7 +24,7 @@ def _vectors(workdir: str, size: int) -> Float[np.ndarray, "size width"]:
 
 
 def ours(workdir: str, size: int) -> dict[str, Any]:
-    from sibe_jax.graph.search import nearest
+    from sibe_jax.core.graph.search import nearest
 
     x = _vectors(workdir, size)
     found: dict[str, np.ndarray] = {}

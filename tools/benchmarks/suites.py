@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sibe_jax.runtime.workdir import key_of
+from sibe_jax.store.workdir import key_of
 from tools.benchmarks.runner import Runner
 
 OURS = "sibe-jax"

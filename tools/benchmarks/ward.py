@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import Arguments, Command
 from sibe_jax.errors import InputError
-from sibe_jax.report.tables import write_tables
-from sibe_jax.runtime.workdir import key_of
+from sibe_jax.store.workdir import key_of
 from tools.benchmarks.runner import Runner
 from tools.benchmarks.worker import measure
 
@@ -41,7 +41,7 @@ def points(data: str, size: int, width: int) -> Float[np.ndarray, "size width"]:
 
 
 def ours(heights: str, **case: Any) -> Result:
-    from sibe_jax.archetypes.ward import device, ward
+    from sibe_jax.core.archetypes.ward import device, ward
 
     return _timed(ward, points(**case), heights, compiles=device.is_accelerator())
 

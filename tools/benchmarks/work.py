@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.core.encoders.hub import find_checkpoint
 
 MATMUL_SHAPE = (2048, 1024, 4096)
 MAX_LENGTH, BATCH_SIZE = 512, 16

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sibe_jax.runtime.process import keep_freed_memory
+from sibe_jax.parallel.process import keep_freed_memory
 
 _STARTED = time.perf_counter()
 # A pass this long swamps any warming up, unless it compiles.

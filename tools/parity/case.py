@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float, Int
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from sibe_jax.encoders.hub import find_checkpoint
-from sibe_jax.features.lexical import lexical_features
+from sibe_jax.core.encoders.hub import find_checkpoint
+from sibe_jax.core.features.lexical import lexical_features
 from sibe_jax.settings import ClassifierSettings, Config
 from tools.torch_reference.features import enrich
 

@@ -6,24 +6,24 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.archetypes.hierarchy import Hierarchy
-from sibe_jax.archetypes.partition import find_archetypes
-from sibe_jax.classifier.labels import LABELS
-from sibe_jax.classifier.trainer import Trainer
-from sibe_jax.encoders.encoder import Encoder
-from sibe_jax.encoders.hub import find_checkpoint
-from sibe_jax.encoders.model import apply_stage
-from sibe_jax.encoders.packing import EMPTY, pack_all
-from sibe_jax.encoders.weights import load_stages, named_weights
-from sibe_jax.gnn import train as training
-from sibe_jax.gnn.losses import LOSSES, total_loss
-from sibe_jax.gnn.model import SiBeGNN
-from sibe_jax.gnn.problem import Problem, prepare
-from sibe_jax.graph.build import Graph, build_graph, evidence_of
-from sibe_jax.graph.neighbours import NeighbourGraph
-from sibe_jax.runtime.mesh import mesh
-from sibe_jax.runtime.precision import resolve_precision
-from sibe_jax.runtime.trees import named_arrays
+from sibe_jax.core.archetypes.hierarchy import Hierarchy
+from sibe_jax.core.archetypes.partition import find_archetypes
+from sibe_jax.core.classifier.labels import LABELS
+from sibe_jax.core.classifier.trainer import Trainer
+from sibe_jax.core.encoders.encoder import Encoder
+from sibe_jax.core.encoders.hub import find_checkpoint
+from sibe_jax.core.encoders.model import apply_stage
+from sibe_jax.core.encoders.packing import EMPTY, pack_all
+from sibe_jax.core.encoders.weights import load_stages, named_weights
+from sibe_jax.core.gnn import train as training
+from sibe_jax.core.gnn.losses import LOSSES, total_loss
+from sibe_jax.core.gnn.model import SiBeGNN
+from sibe_jax.core.gnn.problem import Problem, prepare
+from sibe_jax.core.graph.build import Graph, build_graph, evidence_of
+from sibe_jax.core.graph.neighbours import NeighbourGraph
+from sibe_jax.core.trees import named_arrays
+from sibe_jax.parallel.mesh import mesh
+from sibe_jax.parallel.precision import resolve_precision
 from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module
 
 # One sign's senders and receivers, in the reference's order, and its weights.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sibe_jax.encoders.hub import find_checkpoint
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.settings import Config, load_config
 from tools.parity import jax_side, measures, torch_side
 from tools.parity.case import FINETUNING_STEPS, GNN_STEPS, Case, Nodes, Results, make_nodes

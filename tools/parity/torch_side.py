@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float, Shaped
 from torch import Tensor
 
-from sibe_jax.gnn.losses import LOSSES
-from sibe_jax.runtime.trees import named_arrays
+from sibe_jax.core.gnn.losses import LOSSES
+from sibe_jax.core.trees import named_arrays
 from tools.parity import jax_side
 from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module
 from tools.torch_reference import clustering, encoding, gnn

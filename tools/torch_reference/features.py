@@ -8,8 +8,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from sibe_jax.features.affect import HEADS_FILE
-from sibe_jax.features.lexical import lexical_features
+from sibe_jax.core.features.affect import HEADS_FILE
+from sibe_jax.core.features.lexical import lexical_features
 from sibe_jax.settings import EmbedSettings
 
 

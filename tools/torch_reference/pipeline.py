@@ -15,10 +15,10 @@ from sklearn.metrics import accuracy_score, f1_score
 from sklearn.model_selection import train_test_split
 from torch import Tensor
 
-from sibe_jax.archetypes.keywords import tokenize
+from sibe_jax.analysis.keywords import tokenize
+from sibe_jax.core.features.affect import HEADS_MAX_LENGTH
 from sibe_jax.corpus import Labelled, ReadOptions, distinct_texts, read_corpus, read_labelled
 from sibe_jax.errors import InputError
-from sibe_jax.features.affect import HEADS_MAX_LENGTH
 from sibe_jax.settings import Config
 from tools.torch_reference import clustering, encoding, features, finetuning, gnn, scoring
 from tools.torch_reference.graph import build_graph

@@ -13,9 +13,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sibe_jax.archetypes.keywords import Tokens, top_keywords
-from sibe_jax.archetypes.space import EXACT_POINTS
-from sibe_jax.evaluation.coherence import coherence
+from sibe_jax.analysis.keywords import Tokens, top_keywords
+from sibe_jax.analysis.scoring.coherence import coherence
+from sibe_jax.core.archetypes.space import EXACT_POINTS
 from tools.torch_reference.clustering import Labels, Points
 
 

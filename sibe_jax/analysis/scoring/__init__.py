@@ -1,0 +1,1 @@
+"""Scores of partitions, keywords and embedding spaces."""

@@ -1,0 +1,1 @@
+"""The research code: arrays in, arrays out, and no workdir."""

@@ -1,0 +1,157 @@
+"""A pretrained model applied to texts."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+from tqdm import tqdm
+
+from sibe_jax.core.encoders.hub import Checkpoint, find_checkpoint
+from sibe_jax.core.encoders.model import Stage, apply_stage, pool
+from sibe_jax.core.encoders.packing import EMPTY, Batch, pack_all
+from sibe_jax.core.encoders.tokens import Tokens, tokenize
+from sibe_jax.core.encoders.weights import load_stages, save_stages
+from sibe_jax.errors import InputError
+from sibe_jax.parallel import hosts
+from sibe_jax.parallel.mesh import join_shares, place
+from sibe_jax.parallel.overlap import overlapped
+from sibe_jax.parallel.precision import resolve_precision
+from sibe_jax.parallel.process import enable_compilation_cache, keep_freed_memory
+from sibe_jax.parallel.progress import progress_bar
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """Outputs that weren't asked for have no columns."""
+
+    vectors: Float[np.ndarray, "texts width"]
+    logits: Float[np.ndarray, "texts classes"]
+    truncated: int
+
+
+class Encoder:
+    """A pretrained transformer with its tokenizer, and a head if it has `labels`."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, stages: list[Stage], labels: Sequence[str], max_length: int | None
+    ) -> None:
+        limit = checkpoint.architecture.longest_input
+        if max_length is not None and not 3 <= max_length <= limit:
+            raise InputError(f"max_length must be from 3 to {limit} for {checkpoint.name}, not {max_length}.")
+        self.checkpoint, self.stages, self.labels = checkpoint, stages, list(labels)
+        self.max_length = max_length or limit
+        self._tokenizer = checkpoint.tokenizer()
+        enable_compilation_cache()
+        keep_freed_memory()
+
+    @classmethod
+    def from_pretrained(
+        cls, name: str | Path, precision: str = "float32", max_length: int | None = None, head: bool = False
+    ) -> Self:
+        """Loads a hub name or a folder. `head` loads its classification head too."""
+        dtype, checkpoint = resolve_precision(precision), find_checkpoint(name)
+        labels = checkpoint.label_names if head else []
+        return cls(checkpoint, load_stages(checkpoint, len(labels), dtype), labels, max_length)
+
+    def save_pretrained(self, folder: str | Path) -> None:
+        save_stages(self.stages, self.checkpoint, self.labels, Path(folder))
+
+    def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
+        """The mean of the last layer over each text's tokens, special ones included."""
+        return self.run(texts, vectors=True, logits=False).vectors
+
+    def logits(self, texts: Sequence[str]) -> Float[np.ndarray, "texts classes"]:
+        return self.run(texts, vectors=False, logits=True).logits
+
+    def tokenize(self, texts: Sequence[str], whole: bool = False) -> Tokens:
+        return tokenize(self._tokenizer, texts, self.max_length, self.checkpoint.architecture, whole)
+
+    def run(
+        self,
+        texts: Sequence[str],
+        vectors: bool,
+        logits: bool,
+        whole: bool = False,
+        column: int | None = None,
+        bar: tqdm | None = None,
+    ) -> Encoded:
+        """Vectors, logits or both from one pass. Equal texts are computed once.
+
+        With `whole`, a text that is too long is read in overlapping windows. Its vector is the mean over
+        their tokens, and its logits are those of the window where class `column` is likeliest.
+        `bar` advances by one for each text. Every host must pass the same texts, and gets all results.
+        """
+        if logits and not self.labels:
+            raise InputError("This encoder was loaded without a head: pass head=True.")
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+            raise InputError("Pass a list of strings, with no missing values.")
+        if whole and logits and column not in range(len(self.labels)):
+            raise InputError(f"Logits of whole texts need a column: the index of one of {self.labels}.")
+        distinct = sorted(set(texts))
+        tokens = self.tokenize(distinct[hosts.index() :: hosts.count()], whole)
+        own_bar = progress_bar("Encoding", len(texts), "text", bar is None and hosts.is_writer())
+        with own_bar, hosts.alone():
+            results = self._run(tokens, vectors, logits, own_bar if bar is None else bar, len(texts))
+        if whole:
+            results = _join_windows(tokens, results[0], results[1], column or 0)
+        results = [join_shares(result, len(distinct)) for result in results]
+        truncated = join_shares(np.array([[tokens.truncated]], np.int32), hosts.count()).sum()
+        number = {text: index for index, text in enumerate(distinct)}
+        order = np.array([number[text] for text in texts], np.int64)
+        if not np.array_equal(order, np.arange(len(distinct))):
+            results = [result[order] for result in results]
+        return Encoded(results[0], results[1], int(truncated))
+
+    def _run(self, tokens: Tokens, vectors: bool, logits: bool, bar: tqdm, ticks: int) -> list[np.ndarray]:
+        """Vectors and logits for each of `tokens`' windows, over which `bar` advances by `ticks`."""
+        self.stages = place(self.stages, "replicated")
+        width, on_cpu = self.checkpoint.architecture.width, jax.default_backend() == "cpu"
+        dtype, count = jax.tree.leaves(self.stages[0])[0].dtype, len(tokens.lengths)
+        results = [np.zeros((count, n), dtype) for n in (width * vectors, len(self.labels) * logits)]
+        # A CPU wants activations that stay in cache; an accelerator wants to be filled.
+        batches = pack_all(tokens, 1024 if on_cpu else 32768, width)
+        done = shown = 0
+
+        def compute(packed: tuple[Batch, np.ndarray]) -> tuple[tuple, np.ndarray]:
+            return jax.device_get(self._apply(packed[0], vectors, logits)), packed[1]
+
+        for outputs, members in overlapped(compute, batches, lambda packed: packed[0].shape):
+            filled = members != EMPTY
+            for result, output in zip(results, outputs, strict=True):
+                if output is not None:
+                    result[members[filled]] = output[filled]
+            done += int(tokens.lengths[members[filled]].sum())
+            bar.update(step := ticks * done // len(tokens.ids) - shown)
+            shown += step
+        bar.update(ticks - shown)
+        return results
+
+    def _apply(self, batch: Batch, vectors: bool, logits: bool) -> tuple[Array | None, Array | None]:
+        architecture, x = self.checkpoint.architecture, None
+        for index, stage in enumerate(self.stages[: architecture.depth + 1]):
+            x = apply_stage(stage, x, batch, pooled=index == architecture.depth and not vectors)
+        means, read = pool(x, batch, architecture) if vectors else (None, x)
+        return means, apply_stage(self.stages[-1], read, batch).rows if logits else None
+
+
+def _join_windows(
+    tokens: Tokens,
+    vectors: Float[np.ndarray, "windows width"],
+    logits: Float[np.ndarray, "windows classes"],
+    column: int,
+) -> list[np.ndarray]:
+    firsts = np.flatnonzero(np.diff(tokens.owners, prepend=-1))
+    if len(firsts) == len(tokens.owners):
+        return [vectors, logits]
+    totals = np.bincount(tokens.owners, tokens.lengths)
+    shares = (tokens.lengths / totals[tokens.owners]).astype(vectors.dtype)
+    likeliest = firsts
+    if logits.size:
+        # Log-odds still tell windows apart where probabilities round to 1.
+        odds = logits[:, column] - np.logaddexp.reduce(np.delete(logits, column, 1), 1)
+        likeliest = np.lexsort((-odds, tokens.owners))[firsts]
+    return [np.add.reduceat(vectors * shares[:, None], firsts), logits[likeliest]]

@@ -1,1 +1,0 @@
-"""Scores, probes, baselines and ablations."""

@@ -1,0 +1,1 @@
+"""Sweeps, baselines and the leaderboard's models."""

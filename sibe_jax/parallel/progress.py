@@ -1,0 +1,30 @@
+"""Progress on standard error."""
+
+import logging
+import sys
+
+from tqdm import tqdm
+
+from sibe_jax.parallel import hosts
+
+log = logging.getLogger("sibe_jax")
+
+
+def progress_bar(description: str, total: int, unit: str, show: bool = True, done: int = 0) -> tqdm:
+    """A bar with time left. It appears only for slow work, and writes sparingly to a log file."""
+    interval = 0.5 if sys.stderr.isatty() else 20
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        unit=unit,
+        unit_scale=total > 9999,
+        delay=1.5,
+        mininterval=interval,
+        disable=not (show and hosts.is_writer()),
+    )
+
+
+def log_dropped(dropped: dict[str, int], what: str = "") -> None:
+    for reason, count in dropped.items():
+        log.info("Dropped %d%s: %s", count, what, reason)

@@ -1,1 +1,0 @@
-"""Precision, process set-up, progress and the workdir."""

@@ -1,0 +1,1 @@
+"""The workdir, its locks and checkpoints, and buckets."""

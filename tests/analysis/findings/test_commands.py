@@ -1,0 +1,323 @@
+"""`sibe sample`, `sibe coded` and the two stages, on a small finished workdir."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+import xlsxwriter
+from numpy.testing import assert_allclose
+from python_calamine import CalamineWorkbook
+from sklearn.metrics import cohen_kappa_score
+
+from sibe_jax.analysis.findings.shares import binomial, error_range
+from sibe_jax.analysis.findings.sheets import read_answers
+from sibe_jax.bin.sibe import main
+from sibe_jax.errors import InputError
+from sibe_jax.pipeline import coding, editing, files
+from sibe_jax.pipeline.commands import Recipe, opened
+from sibe_jax.pipeline.prevalence import measured_error, prevalence
+from sibe_jax.pipeline.profiles import check_lexicon, profiles
+
+SPAM = "=ferry harbour pier secret: call +65 9123 4567 or write to tan.wei@example.org"
+
+
+def write(path, rows, **dialect):
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def read(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def truth(text):
+    """Not what the belief column says."""
+    return "secret" in text
+
+
+def fill(path, rows, belief=truth, fit=lambda text: True):
+    cells = [(row["item"], belief(row["text"]), fit(row["text"])) for row in rows]
+    return write(path, [("item", "conspiratorial", "fits_archetype"), *cells])
+
+
+def facts(workdir, stage=prevalence, **changes):
+    with opened(workdir, Recipe(changes=changes)) as pipeline:
+        return stage(pipeline).facts
+
+
+def messages(workdir):
+    return pyarrow.parquet.read_table(workdir / "messages.parquet").to_pandas().query("archetype >= 0")
+
+
+def sampled(workdir, name, per_archetype):
+    coding.sample(workdir, workdir.parent / name, per_archetype)
+    return read(workdir.parent / name)
+
+
+def run(corpus, workdir):
+    flags = [
+        "--belief_column=label",
+        "--config.gnn.epochs=30",
+        "--config.cluster.k_min=3",
+        "--config.cluster.k_max=3",
+    ]
+    main(["run", f"--input={corpus}", f"--workdir={workdir}", *flags])
+
+
+@pytest.fixture(scope="module")
+def finished(synthetic, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("findings")
+    rows = [*zip(synthetic.texts, synthetic.beliefs, strict=True), *[(SPAM, 0)] * 500, ("https://t.me/x", 1)]
+    run(write(folder / "chat.csv", [("text", "label"), *rows]), folder / "run")
+    return folder / "run"
+
+
+@pytest.fixture
+def workdir(finished, tmp_path, monkeypatch):
+    # Drawing the report again is not what is tested here.
+    for module in (coding, editing):
+        monkeypatch.setattr(module, "published", lambda pipeline: prevalence(pipeline).facts["note"])
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def test_a_belief_column_gives_plain_shares(workdir):
+    found, table = facts(workdir), messages(workdir)
+    assert found["basis"] == "column" and "binomial" in found["note"]
+    for row, (_, its) in zip(found["rows"], [*table.groupby("archetype"), ("all", table)], strict=True):
+        assert (row["share"], row["low"], row["high"]) == binomial(its.belief.sum(), len(its))
+    assert [row["archetype"] for row in read(workdir / "prevalence.csv")] == ["0", "1", "2", "all"]
+
+
+def test_only_a_classifier_with_a_measured_error_gets_a_range(workdir, tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model("bert", ("other", "conspiratorial")), tmp_path / "classifier")
+    with opened(workdir, Recipe()) as pipeline:
+        clustered = pipeline.cluster()
+        pipeline.cluster = lambda: clustered  # Keeps the fit, whose labels now stand for the classifier's.
+        pipeline.use_classifier(str(folder))
+        found = prevalence(pipeline).facts
+        assert found["basis"] == "classifier" and "no measured error" in found["note"]
+        assert {(row["low"], row["high"]) for row in found["rows"]} == {(None, None)}
+        (folder / "sibe_validation.json").write_text(
+            json.dumps({"format": 1, "confusion": [[90, 10], [5, 45]]})
+        )
+        found = prevalence(pipeline).facts
+        expected = error_range(60 / 620, files.load_index(workdir).counts, [[90, 10], [5, 45]])
+        assert tuple(found["rows"][-1][name] for name in ("share", "low", "high")) == expected
+        assert "flagged 10 of 100" in found["note"] and "missed 5 of 50" in found["note"]
+        pipeline.use_classifier(str(folder), "other")
+        assert measured_error(pipeline) == ([[45, 5], [10, 90]], [])
+        for content, message in (
+            ('{"format": 1, "confusion": [1]}', "damaged"),
+            ('{"format": 2}', "format 2"),
+        ):
+            (folder / "sibe_validation.json").write_text(content)
+            with pytest.raises(InputError, match=message):
+                measured_error(pipeline)
+
+
+def test_the_sheet_is_seeded_stratified_blind_and_masked(workdir, tmp_path):
+    rows = sampled(workdir, "a.csv", 8)
+    assert sampled(workdir, "b.csv", 8) == rows
+    names = [row["archetype"] for row in rows]
+    assert sorted(map(names.count, set(names))) == [8, 8, 8] and len(set(names[:8])) > 1
+    assert list(rows[0]) == [
+        "item",
+        "text",
+        "conspiratorial",
+        "archetype",
+        "keywords",
+        "fits_archetype",
+        "notes",
+    ]
+    assert {row["conspiratorial"] for row in rows} == {""}
+    assert sum(row["text"].startswith("'=ferry") for row in rows) == 1
+    assert not any(secret in str(rows) for secret in ("9123", "4567", "tan.wei", "example"))
+    assert "conspiracy theory" in (tmp_path / "a.instructions.txt").read_text()
+
+    coding.sample(workdir, tmp_path / "a.xlsx", 8)
+    cells = (
+        CalamineWorkbook.from_path(tmp_path / "a.xlsx")
+        .get_sheet_by_name("messages", load_merged_cells=False)
+        .to_python()
+    )
+    assert [row[:2] for row in cells[1:]] == [[row["item"], row["text"].lstrip("'")] for row in rows]
+    for name, message in (("a.csv", "exists"), ("a.xlsx", "exists"), ("a.json", "must be a .csv or")):
+        with pytest.raises(InputError, match=message):
+            coding.sample(workdir, tmp_path / name, 4)
+    assert read(tmp_path / "a.csv") == rows
+
+
+def test_rounds_add_up_to_the_exact_truth(workdir, tmp_path):
+    table, first = messages(workdir), sampled(workdir, "first.csv", 10)
+    coding.coded(workdir, [fill(tmp_path / "ann.csv", first[:20])])
+    rough = facts(workdir)["rows"][-1]
+    assert rough["coded"] == 20 and rough["low"] < table.text.map(truth).mean() < rough["high"]
+    second = sampled(workdir, "second.csv", 1000)
+    assert len(second) == 121 - 20
+    coding.coded(workdir, [fill(tmp_path / "ann.csv", second)])
+    found = facts(workdir)
+    assert found["basis"] == "coded"
+    for row, (_, its) in zip(found["rows"], [*table.groupby("archetype"), ("all", table)], strict=True):
+        assert_allclose([row["share"], row["low"], row["high"]], its.text.map(truth).mean())
+        assert (row["classifier_share"], row["fit_share"], row["fit_low"]) == (its.belief.mean(), 1, 1)
+    flagged, true = table.belief == 1, table.text.map(truth)
+    assert_allclose(found["agreement"]["Precision of the belief column in the corpus"], true[flagged].mean())
+    assert_allclose(found["agreement"]["Recall of the belief column in the corpus"], flagged[true].mean())
+    with pytest.raises(InputError, match="Every text has been coded"):
+        sampled(workdir, "third.csv", 5)
+
+
+def test_the_commands_publish_kappa_and_shares(finished, tmp_path, capsys):
+    workdir = shutil.copytree(finished, tmp_path / "run")
+    main(["sample", f"--workdir={workdir}", f"--output={tmp_path / 'sample.csv'}", "--per_archetype=12"])
+    rows, other = read(tmp_path / "sample.csv"), lambda text: "secret" in text or "plot" in text
+    sheets = fill(tmp_path / "ann/sample.csv", rows), fill(tmp_path / "bo/sample.csv", rows[::-1], other)
+    main(["coded", f"--workdir={workdir}", f"--input={sheets[0]},{sheets[1]}"])
+    expected = cohen_kappa_score(*([rule(row["text"]) for row in rows] for rule in (truth, other)))
+    found = json.loads((workdir / "metrics.json").read_text())["prevalence"]
+    assert_allclose(found["agreement"]["Cohen's kappa between coders"], expected)
+    assert (
+        f"ann_sample and bo_sample both coded 36 texts: Cohen's kappa {expected:.2f}"
+        in capsys.readouterr().out
+    )
+    assert "none is new" in coding.coded(workdir, sheets[:1])
+
+
+def test_a_sample_outlasts_edits_but_fit_needs_its_archetype(workdir, tmp_path):
+    coding.coded(workdir, [fill(tmp_path / "ann.csv", sampled(workdir, "a.csv", 15), fit=truth)])
+    before = facts(workdir)["rows"]
+    editing.rename(workdir, {0: "Boats"})
+    assert facts(workdir)["rows"] == [{**before[0], "name": "Boats"}, *before[1:]]
+    editing.merge(workdir, [0, 1])
+    after, table = facts(workdir), messages(workdir)
+    merged, kept, overall = after["rows"]
+    assert kept == {**before[2], "archetype": 1}
+    assert merged["coded"] == 30 and merged["fit_share"] is overall["fit_share"] is None
+    assert merged["low"] <= table.query("archetype == 0").text.map(truth).mean() <= merged["high"]
+    assert "ratings of 30 texts are set aside" in after["note"]
+
+
+def test_another_corpus_sets_the_sample_aside_and_loses_nothing(workdir, tmp_path):
+    sheet = fill(tmp_path / "ann.csv", sampled(workdir, "a.csv", 5))
+    coding.coded(workdir, [sheet])
+    before, index = facts(workdir), files.load_arrays(workdir / files.INDEX)
+    with opened(workdir, Recipe()) as pipeline:
+        clustered = pipeline.cluster()
+    with pytest.MonkeyPatch.context() as patch:
+        # One more copy of a text, without the cost of a new fit.
+        patch.setattr(
+            "sibe_jax.pipeline.plan.Pipeline.cluster", lambda _: type(clustered)("new", clustered.facts)
+        )
+        patch.setattr(files, "load_index", lambda _: files.Index(np.append(index["text_of"], 0), 121))
+        found = facts(workdir)
+        assert found["basis"] == "column" and "15 coded texts are kept but not used" in found["note"]
+        with pytest.raises(InputError, match="row 2: this sheet was drawn before the corpus changed"):
+            coding.coded(workdir, [sheet])
+    assert facts(workdir) == before
+
+
+def test_answers_are_replaced_only_on_purpose(workdir, tmp_path):
+    rows = sampled(workdir, "a.csv", 1000)
+    coding.coded(workdir, [fill(tmp_path / "ann.csv", rows, lambda _: "no")])
+    namesake = fill(tmp_path / "other/ann.csv", rows, lambda _: "yes")
+    with pytest.raises(InputError, match="add --replace"):
+        coding.coded(workdir, [namesake])
+    with pytest.raises(InputError, match="'m1' is not from this workdir"):
+        coding.coded(
+            workdir,
+            [fill(tmp_path / "bo.csv", rows), fill(tmp_path / "cy.csv", [{"item": "m1", "text": ""}])],
+        )
+    assert facts(workdir)["rows"][-1]["share"] == 0
+    assert "121 replace earlier ones" in coding.coded(workdir, [namesake], replace=True)
+    assert facts(workdir)["rows"][-1]["share"] == 1
+    (workdir / "stages/coding-answers-000002.json").unlink()
+    assert facts(workdir)["rows"][-1]["share"] == 0
+
+
+def test_sheets_are_read_however_they_are_laid_out(tmp_path):
+    expected = {("m1", "ann", 1), ("m2", "ann", 0), ("m1", "bo", None), ("m2", "bo", 1)}
+    wide = [
+        ["Item", "Conspiratorial (Ann)", "bo conspiratorial"],
+        [" M2", "N", "1,0"],
+        ["m1", "Yes ", "?"],
+        ["m3", "", ""],
+    ]
+    long = [
+        ["coder", "item", "conspiratorial?"],
+        ["Ann", "m1", True],
+        ["ann", "m2", 0.0],
+        ["Bo", "m1", "n/a"],
+        ["Bo", "m2", "y"],
+    ]
+    with xlsxwriter.Workbook(tmp_path / "long.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["Round 1"], [], *long]):
+            sheet.write_row(number, 1, row)
+    for path in (
+        write(tmp_path / "wide.csv", [["Our coding"], [], *wide], delimiter=";"),
+        tmp_path / "long.xlsx",
+    ):
+        assert {(each.item, each.coder, each.value) for each in read_answers(path, "file")} == expected
+    (tmp_path / "plain.csv").write_bytes("item;text;conspiratorial\r\nm1;“café”;YES\r\n".encode("cp1252"))
+    assert read_answers(tmp_path / "plain.csv", "x")[0][1:] == ("m1", "x", "conspiratorial", 1)
+    pasted = write(
+        tmp_path / "pasted.csv",
+        [["item", "conspiratorial", "conspiratorial", "Fits archetype"], ["m1", 1, 0, 1]],
+    )
+    assert [each[2:] for each in read_answers(pasted, "x")] == [
+        ("x", "conspiratorial", 1),
+        ("x_2", "conspiratorial", 0),
+        ("x", "fits_archetype", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (
+            [["item", "conspiratorial"], ["m1", "maybe"]],
+            "row 2: 'maybe' under 'conspiratorial' is not yes, no or",
+        ),
+        ([["item", "conspiratorial"], ["m1", ""]], "nothing is filled in"),
+        ([["item", "label"], ["m1", "1"]], "no column is named 'conspiratorial'"),
+        (
+            [["text", "conspiratorial"], ["hi", "1"]],
+            "no column is named 'item'.*give a sheet from `sibe sample`",
+        ),
+    ],
+)
+def test_a_bad_sheet_is_named_with_its_cause(tmp_path, rows, message):
+    with pytest.raises(InputError, match=message):
+        read_answers(write(tmp_path / "bad.csv", rows), "ann")
+
+
+def test_profiles_count_every_copy_and_follow_the_lexicons_content(workdir, tmp_path):
+    path, table = tmp_path / "mine.dic", messages(workdir)
+    setting = {"report.lexicon": str(path)}
+    with (
+        opened(workdir, Recipe(changes=setting)) as pipeline,
+        pytest.raises(InputError, match="no such lexicon"),
+    ):
+        check_lexicon(pipeline)
+    for word in ("secret", "ferry"):
+        path.write_text(f"%\n1\tmine\n%\n{word}\t1\n")
+        found = facts(workdir, profiles, **setting)
+        for row, (_, its) in zip(found["rows"], [*table.groupby("archetype"), ("all", table)], strict=True):
+            words = its.text.str.count(r"\w+").sum()
+            assert row["words"] == words
+            assert_allclose(row["percent"], [100 * its.text.str.count(word).sum() / words], atol=1e-4)
+    path.unlink()
+    (workdir / "stages/words.json").unlink()
+    assert facts(workdir, profiles, **setting) == found and found["lexicon"] == "mine.dic"
+
+    index = files.load_index(workdir)
+    features = files.load_array(workdir / files.EMBEDDED, "features")[index.text_of[table.index]]
+    for row in found["discourse"]:
+        its = features if row["archetype"] == "all" else features[table.archetype == row["archetype"]]
+        assert_allclose(list(row.values())[1:], its.mean(0, dtype=float), atol=1e-5)

@@ -1,0 +1,43 @@
+"""Runs commands in this process, and reads what they wrote."""
+
+import csv
+import json
+
+import numpy as np
+import pyarrow.parquet
+
+from sibe_jax.bin.sibe import main
+
+# float32, so that a text's vector doesn't depend on how its batch was rounded.
+QUICK = ["--config.precision=float32", "--config.gnn.epochs=30"]
+
+
+def sibe(command, *words, **flags):
+    main([command, *words, *(f"--{name}={value}" for name, value in flags.items())])
+
+
+def write(path, rows):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("id", "text", "label"), *rows])
+    return path
+
+
+def read(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def column(rows, name):
+    return np.array([np.nan if row[name] == "" else float(row[name]) for row in rows])
+
+
+def messages(workdir):
+    return pyarrow.parquet.read_table(workdir / "messages.parquet").to_pylist()
+
+
+def metrics(workdir):
+    return json.loads((workdir / "metrics.json").read_text())
+
+
+def stages_run(capsys):
+    return {line.split(":")[0] for line in capsys.readouterr().err.splitlines() if ": done" in line}
