@@ -102,7 +102,7 @@ def _retrained(pipeline: Pipeline, config: Config, labelled: str | Path, options
     config = pipeline.config.model_copy(
         update={"classifier": config.classifier, "precision": config.precision}
     )
-    name = key_of(config.classifier.key(), config.precision)
+    name = key_of(config.classifier.model_dump(), config.precision)
     inner = Pipeline(pipeline.workdir.inner(f"ablations/classifiers/{name}"), config)
     finetune = inner.prepare_finetune(labelled, options)
     has_groups = files.load_index(pipeline.workdir.root).groups is not None

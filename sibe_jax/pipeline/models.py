@@ -67,7 +67,7 @@ class Models:
         """All that shapes a classifier trained on `labelled`."""
         config, data = self.config, (labelled.texts, labelled.targets.tolist(), *labelled.labelling_models)
         model, whole = self.identity(config.classifier.model), ["whole"] * (config.long_texts == "whole")
-        return key_of((data, model, config.classifier.key(), config.precision, config.seed, *whole))
+        return key_of((data, model, config.classifier.model_dump(), config.precision, config.seed, *whole))
 
     @property
     def encoder_name(self) -> str:

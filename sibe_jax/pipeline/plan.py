@@ -231,17 +231,19 @@ class Pipeline(Models):
             return {**write_embed(out, self), "truncated_texts": passes[0].facts["truncated"]}
 
         nodes = corpus.facts["distinct_readable_texts"]
-        return self._stage("embed", (nodes, [each.digest for each in passes], settings.key()), build)
+        return self._stage("embed", (nodes, [each.digest for each in passes], settings.model_dump()), build)
 
     @_once
     def graph(self) -> Result:
         inputs = self.beliefs().digest, self.embed().digest
-        return self._written_by("fitting", "graph", inputs, self.config.graph.key(), self.config.gnn.weighted)
+        return self._written_by(
+            "fitting", "graph", inputs, self.config.graph.model_dump(), self.config.gnn.weighted
+        )
 
     @_once
     def train(self) -> Result:
         inputs = self.graph().digest, self.beliefs().digest, self.embed().digest
-        return self._written_by("fitting", "train", inputs, self.config.gnn.key(), self.config.seed)
+        return self._written_by("fitting", "train", inputs, self.config.gnn.model_dump(), self.config.seed)
 
     @_once
     def tree(self) -> Result:
@@ -251,7 +253,9 @@ class Pipeline(Models):
     def cut(self) -> Result:
         """The clusters that the method finds, before the user's edits."""
         inputs = self.tree().digest, self.train().digest, self.graph().digest, self.embed().digest
-        return self._written_by("clustering", "cut", inputs, self.config.cluster.key(), self.config.seed)
+        return self._written_by(
+            "clustering", "cut", inputs, self.config.cluster.model_dump(), self.config.seed
+        )
 
     def _cut_identity(self) -> str:
         return key_of(self.cut().digest, self.texts_digest())

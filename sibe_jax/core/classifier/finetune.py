@@ -18,13 +18,12 @@ from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.encoders.hub import Checkpoint
 from sibe_jax.core.encoders.model import Head
 from sibe_jax.core.encoders.weights import load_stages
+from sibe_jax.core.recording import Checkpoints, Scalars
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.mesh import fetch
 from sibe_jax.parallel.precision import resolve_precision
 from sibe_jax.parallel.progress import log, progress_bar
 from sibe_jax.settings import Config
-from sibe_jax.store.checkpoints import Checkpoints
-from sibe_jax.store.scalars import Scalars
 
 _UNCHANGED = Calibration()
 

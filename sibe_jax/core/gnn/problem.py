@@ -98,7 +98,7 @@ def correction_for(problem: Problem, table: Float[Array, "nodes inputs"]) -> Sig
 
 def structure_of(settings: GnnSettings) -> GnnSettings:
     """The settings that shape a compiled program; the rest are reset, so that they can't recompile it."""
-    return GnnSettings(**settings.model_dump(exclude={*TRACED, "epochs"}))
+    return type(settings)(**settings.model_dump(exclude={*TRACED, "epochs"}))
 
 
 TRACED = (

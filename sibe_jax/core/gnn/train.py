@@ -15,14 +15,13 @@ from sibe_jax.core.gnn.losses import LOSSES, embed, total_loss
 from sibe_jax.core.gnn.model import SiBeGNN
 from sibe_jax.core.gnn.problem import TRACED, Problem, correction_for, structure_of
 from sibe_jax.core.graph.signed import Signed
+from sibe_jax.core.recording import Checkpoints, Scalars
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.mesh import fetch
 from sibe_jax.parallel.process import enable_compilation_cache
 from sibe_jax.parallel.progress import progress_bar
 from sibe_jax.parallel.spread import replicated
 from sibe_jax.settings import GnnSettings
-from sibe_jax.store.checkpoints import Checkpoints
-from sibe_jax.store.scalars import Scalars
 
 _EPOCHS_PER_CHUNK = 10
 CURVES = ("total", *LOSSES)

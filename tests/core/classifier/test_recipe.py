@@ -108,11 +108,6 @@ def test_a_resumed_run_keeps_its_average_and_best_epoch(tiny_model, synthetic, t
     assert_array_equal(resumed.encoder.logits(synthetic.texts), unbroken.encoder.logits(synthetic.texts))
 
 
-def test_a_classifier_from_before_these_settings_keeps_its_key():
-    assert len(ClassifierSettings().key()) == 7
-    assert ClassifierSettings(calibrate=True).key() == ClassifierSettings().key() | {"calibrate": True}
-
-
 def test_calibration_hides_no_collapse(tiny_model, synthetic):
     noise = dataclasses.replace(synthetic, beliefs=np.random.default_rng(0).permutation(synthetic.beliefs))
     tuned = tune(tiny_model("distilbert"), noise, epochs=1, learning_rate=1e-9, calibrate=True)

@@ -1,32 +1,24 @@
 """Every setting, with its range. The values here are the `paper` recipe; configs/ departs from them."""
 
-import difflib
-import runpy
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import pydantic
 from pydantic import Field
 
-from sibe_jax.errors import InputError
-
-RECIPES = ("default", "paper", "small", "multilingual")
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 # The usual values for adapters, which need a higher rate than whole weights do.
 LORA: dict[str, Any] = {"classifier.lora_rank": 8, "classifier.learning_rate": 3e-4}
 # On a CPU, and on an accelerator.
 _EXACT_UP_TO = {"threshold": (50_000, 600_000), "neighbours": (100_000, 3_000_000)}
+LAYERS = ("gcn", "gat", "sage", "signed")
 Precision = Literal["auto", "bfloat16", "float32"]
 
 
-class _Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    def key(self) -> dict[str, Any]:
-        """For a stage's cache key. A setting that a later release adds then reruns nothing."""
-        return self.model_dump(exclude_defaults=True)
+class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """Frozen, so that settings can key a cache or a compiled program."""
 
 
-class ClassifierSettings(_Settings, frozen=True):
+class ClassifierSettings(Settings, frozen=True):
     model: str = "FacebookAI/roberta-large"
     max_length: int = Field(default=512, ge=3)
     epochs: int = Field(default=3, ge=1)
@@ -45,22 +37,11 @@ class ClassifierSettings(_Settings, frozen=True):
     calibrate: bool = False
     # 0 trains every weight.
     lora_rank: int = Field(default=0, ge=0, le=1024)
-
-    def key(self) -> dict[str, Any]:
-        """Stored classifiers are known by these seven settings, whatever their values."""
-        always = (
-            "model",
-            "max_length",
-            "epochs",
-            "learning_rate",
-            "batch_size",
-            "clip_norm",
-            "validation_share",
-        )
-        return self.model_dump(include=set(always)) | super().key()
+    # "adam" is PyTorch's. Any other name is optax's, or that of a function in the config file.
+    optimizer: str = "adam"
 
 
-class EmbedSettings(_Settings, frozen=True):
+class EmbedSettings(Settings, frozen=True):
     # "classifier" takes the classifier's own vectors.
     model: str = "classifier"
     max_length: int = Field(default=512, ge=3)
@@ -74,7 +55,7 @@ class EmbedSettings(_Settings, frozen=True):
     heads_encoder: str = SENTENCE_ENCODER
 
 
-class GraphSettings(_Settings, frozen=True):
+class GraphSettings(Settings, frozen=True):
     kind: Literal["threshold", "neighbours"] = "threshold"
     min_similarity: float = Field(default=0.5, ge=-1, lt=1)
     # The thresholds lie this many standard deviations from the mean, which is taken over `statistics`.
@@ -97,7 +78,12 @@ class GraphSettings(_Settings, frozen=True):
         return nodes <= (self.exact_up_to or _EXACT_UP_TO[self.kind][accelerated])
 
 
-class GnnSettings(_Settings, frozen=True):
+class GnnSettings(Settings, frozen=True):
+    # Each of these three may also name a class or function in the config file.
+    layer: str = "gcn"
+    losses: str = "recipe"
+    optimizer: str = "adam"
+    depth: int = Field(default=1, ge=1, le=16)
     inputs: Literal["table", "features"] = "table"
     input_size: int = Field(default=64, ge=1)
     hidden_size: int = Field(default=64, ge=1)
@@ -126,7 +112,7 @@ class GnnSettings(_Settings, frozen=True):
     weight_decay: float = Field(default=1e-5, ge=0)
 
 
-class ClusterSettings(_Settings, frozen=True):
+class ClusterSettings(Settings, frozen=True):
     pca_variance: float = Field(default=0.6, gt=0, le=1)
     k_min: int = Field(default=2, ge=2)
     k_max: int = Field(default=20, ge=2, le=200)
@@ -138,7 +124,7 @@ class ClusterSettings(_Settings, frozen=True):
     keywords: int = Field(default=10, ge=2)
 
 
-class ReportSettings(_Settings, frozen=True):
+class ReportSettings(Settings, frozen=True):
     text: bool = True
     # For each archetype, on each side of the belief divide.
     examples: int = Field(default=3, ge=0, le=50)
@@ -146,7 +132,7 @@ class ReportSettings(_Settings, frozen=True):
     lexicon: str = ""
 
 
-class DeviceSettings(_Settings, frozen=True):
+class DeviceSettings(Settings, frozen=True):
     """How the work is laid out. None of these changes what a stage computes, so none reruns one."""
 
     shard_weights: bool = False
@@ -156,84 +142,3 @@ class DeviceSettings(_Settings, frozen=True):
     checkpoint_seconds: float = Field(default=120, ge=0)
     # 0 is the memory that the machine has.
     memory_gib: float = Field(default=0, ge=0)
-
-
-class Config(_Settings, frozen=True):
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    # Of the transformers' matmuls. Of stage 2, only `gnn.tile_precision` and the approximate search round.
-    precision: Precision = "auto"
-    # A text past `max_length` is cut there, or read whole in windows.
-    long_texts: Literal["cut", "whole"] = "cut"
-    classifier: ClassifierSettings = ClassifierSettings()
-    embed: EmbedSettings = EmbedSettings()
-    graph: GraphSettings = GraphSettings()
-    gnn: GnnSettings = GnnSettings()
-    cluster: ClusterSettings = ClusterSettings()
-    report: ReportSettings = ReportSettings()
-    devices: DeviceSettings = DeviceSettings()
-
-    def flat(self) -> dict[str, Any]:
-        """Each setting by its dotted name."""
-        flat: dict[str, Any] = {}
-        for name, value in self.model_dump().items():
-            flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
-        return flat
-
-    def override(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with settings changed by dotted name. Values may be text, as on a command line."""
-        known, values = self.flat(), self.model_dump()
-        for name, value in changes.items():
-            if name not in known:
-                similar = difflib.get_close_matches(name, known, 1)
-                hint = f"did you mean {similar[0]}?" if similar else "docs/configuration.md lists them."
-                raise InputError(f"Unknown setting {name}: {hint}")
-            section, _, field = name.rpartition(".")
-            (values[section] if section else values)[field] = value
-        try:
-            config = self.model_validate(values)
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            name = ".".join(map(str, first["loc"]))
-            raise InputError(f"Setting {name} is {first['input']!r}: {first['msg']}.") from None
-        config._check_combinations()
-        return config
-
-    def _check_combinations(self) -> None:
-        gnn, cluster = self.gnn, self.cluster
-        if cluster.k_min > cluster.k_max:
-            raise InputError(f"cluster.k_min ({cluster.k_min}) is above cluster.k_max ({cluster.k_max}).")
-        on_features = {
-            "gnn.persona_unsigned": gnn.persona_unsigned,
-            "gnn.recon_target=similarity": gnn.recon_target == "similarity",
-        }
-        on_neighbours = {
-            **on_features,
-            "gnn.orth_kind=neighbours": gnn.orth_kind == "neighbours",
-            "cluster.choose_k=graph": cluster.choose_k == "graph",
-        }
-        for users, needed, present in (
-            (on_neighbours, "graph.kind=neighbours", self.graph.kind == "neighbours"),
-            (on_features, "gnn.inputs=features", gnn.inputs == "features"),
-        ):
-            if (names := [name for name, used in users.items() if used]) and not present:
-                raise InputError(f"{needed} is needed by {', '.join(names)}: change those settings too.")
-
-
-def load_config(name: str | Path = "default", changes: Mapping[str, Any] | None = None) -> Config:
-    """A recipe by name, or a Python file whose `get_config()` returns a Config."""
-    path = Path(name)
-    if name in RECIPES:
-        # Inside the package once installed, beside it in a checkout.
-        package = Path(__file__).parent
-        path = next(p for root in (package, package.parent) if (p := root / f"configs/{name}.py").exists())
-    if path.suffix != ".py" or not path.is_file():
-        raise InputError(f"Unknown config {name}: use {', '.join(RECIPES)}, or an existing .py file.")
-    config = runpy.run_path(str(path)).get("get_config", lambda: None)()
-    if not isinstance(config, Config):
-        raise InputError(f"{path} must define get_config(), returning load_config(name, changes).")
-    return config.override(changes or {})
-
-
-def classifier_of(recipe: str) -> dict[str, Any]:
-    """A recipe's classifier settings, by dotted name."""
-    return {name: x for name, x in load_config(recipe).flat().items() if name.startswith("classifier.")}

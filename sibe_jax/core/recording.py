@@ -1,0 +1,25 @@
+"""What a training needs of the places that keep its checkpoints and its curves. `store/` has both."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeVar
+
+Tree = TypeVar("Tree")
+
+
+class Checkpoints(Protocol):
+    def found(self) -> bool:
+        """Whether there is a state to resume from."""
+
+    def due(self) -> bool:
+        """Whether `save` would write now."""
+
+    def restore(self, template: Tree) -> tuple[int, Tree] | None:
+        """The last step saved, and its state in the shape of `template`."""
+
+    def save(self, step: int, tree: Any) -> None:
+        """Keeps the state after `step`, if a checkpoint is due."""
+
+
+class Scalars(Protocol):
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        """Adds a point to each named curve."""

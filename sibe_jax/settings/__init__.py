@@ -1,0 +1,31 @@
+"""Every setting, the recipes, and users' config files."""
+
+from sibe_jax.settings.config import Config
+from sibe_jax.settings.recipes import RECIPES, classifier_of, load_config
+from sibe_jax.settings.sections import (
+    LAYERS,
+    LORA,
+    SENTENCE_ENCODER,
+    ClassifierSettings,
+    ClusterSettings,
+    DeviceSettings,
+    EmbedSettings,
+    GnnSettings,
+    GraphSettings,
+)
+
+__all__ = [
+    "LAYERS",
+    "LORA",
+    "RECIPES",
+    "SENTENCE_ENCODER",
+    "ClassifierSettings",
+    "ClusterSettings",
+    "Config",
+    "DeviceSettings",
+    "EmbedSettings",
+    "GnnSettings",
+    "GraphSettings",
+    "classifier_of",
+    "load_config",
+]
