@@ -1,9 +1,10 @@
-"""Tiny random Hugging Face models, a synthetic corpus, and a compilation cache that starts empty."""
+"""Tiny random Hugging Face models, a synthetic corpus, and a compilation cache of the tests' own."""
 
 import contextlib
 import copy
 import csv
 import dataclasses
+import os
 
 import jax
 import numpy as np
@@ -21,11 +22,13 @@ WORDS = " ".join([*THEMES.values(), *BELIEF_WORDS, "the a and of is"]).split()
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """Keeps this process, and any that it starts, out of the user's own cache."""
-    folder = str(tmp_path_factory.mktemp("xla"))
+    """Keeps this process, and any that it starts, out of the user's own cache, unless they name one."""
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(tmp_path_factory.mktemp("xla"))
     jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         yield folder
 
 
