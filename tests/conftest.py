@@ -107,7 +107,7 @@ def _tokenizer(family):
     from transformers import PreTrainedTokenizerFast
 
     roles = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
-    if "roberta" in family:
+    if "roberta" in family or family == "mpnet":
         roles = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>"}
     vocabulary = {word: index for index, word in enumerate([*roles.values(), *WORDS])}
     ends = [(roles[role], vocabulary[roles[role]]) for role in ("sep_token", "cls_token")]
@@ -142,7 +142,7 @@ def tiny_model(tmp_path_factory):
         values["hidden_dim" if family == "distilbert" else "intermediate_size"] = inner
         values |= {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
         length = "max_seq_len" if family == "mpt" else "max_position_embeddings"
-        values[length] = 130 if "roberta" in family else 128
+        values[length] = 130 if "roberta" in family or family == "mpnet" else 128
         if labels:
             values["id2label"] = dict(enumerate(labels))
         config = transformers.AutoConfig.for_model(family, **copy.deepcopy(values | changes))

@@ -177,7 +177,9 @@ def test_a_moved_model_needs_nothing_that_it_was_made_from(tiny_model, synthetic
 
 def test_a_saved_model_is_the_same_model_and_asks_no_hub(fitted, saved, new, monkeypatch):
     expected = fitted.transform(new.texts)
-    monkeypatch.setattr("sibe_jax.core.encoders.hub._download", lambda *_: pytest.fail("The hub was asked."))
+    monkeypatch.setattr(
+        "sibe_jax.core.encoders.downloads.snapshot", lambda *_: pytest.fail("The hub was asked.")
+    )
     loaded = ArchetypeModel.load(saved)
     assert loaded.get_params() == fitted.get_params()
     assert_frame_equal(loaded.messages_, fitted.messages_)

@@ -13,6 +13,7 @@ from sibe_jax.core.encoders.families import architecture_of
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.core.encoders.model import Hidden, apply_stage, build_stages, pool
 from sibe_jax.core.encoders.packing import Batch, row_widths
+from sibe_jax.core.encoders.pooling import Pooling
 from sibe_jax.parallel.mesh import AXIS, SHARDINGS
 from sibe_jax.parallel.shards import weights_kind
 from tests.support.families import CASES, LABELS
@@ -88,7 +89,7 @@ def test_encoding_lowers_and_needs_no_collective(devices, precision):
         text, output = on.lowered(apply_stage, stage, x, on.batch, None, pooled)
         assert not collectives(text)
     assert output.rows.shape == (on.slots, 2)
-    text, outputs = on.lowered(pool, Hidden(on.array([on.tokens, LARGE.width])), on.batch, LARGE)
+    text, outputs = on.lowered(pool, Hidden(on.array([on.tokens, LARGE.width])), on.batch, LARGE, Pooling())
     assert not collectives(text)
     assert [output.shape for output in jax.tree.leaves(outputs)] == [(on.slots, LARGE.width)] * 2
 

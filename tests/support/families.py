@@ -6,6 +6,7 @@ _LLAMA_3 = {"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high
 # Windows, buckets and stretches are small enough for the longest text to cross them.
 CASES = {
     "xlm-roberta": ("xlm-roberta", {}),
+    "mpnet": ("mpnet", {}),
     "distilbert": ("distilbert", {}),
     "deberta v1": ("deberta", _RELATIVE | {"max_relative_positions": 20}),
     "deberta v3": (

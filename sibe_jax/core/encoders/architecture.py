@@ -90,6 +90,8 @@ class Architecture:
     # ALiBi's steepest head loses 2 to the minus this for each token of distance.
     alibi: float | None = None
     relative: Relative | None = None
+    # The rows of MPNet's table, which all layers share: a bias on the score for each distance and head.
+    distance_biases: int = 0
 
     pooling: Literal["first", "last", "mean"] = "first"
     # None is a head of one matrix, with no bias.

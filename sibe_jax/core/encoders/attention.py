@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from sibe_jax.core.encoders.architecture import Architecture, Reach, Relative, Rotary
+from sibe_jax.core.encoders.families.mpnet import bias_rows
 from sibe_jax.core.encoders.layers import Seed, dropout
 from sibe_jax.core.encoders.packing import Batch
 from sibe_jax.parallel.precision import matmul_t
@@ -25,7 +26,7 @@ def attention(
     query: Float[Array, "tokens heads depth"],
     key: Float[Array, "tokens key_heads depth"],
     value: Float[Array, "tokens key_heads depth"],
-    distances: Distances | None,
+    distances: Distances | Float[Array, "biases heads"] | None,
     batch: Batch,
     a: Architecture,
     reach: Reach,
@@ -52,6 +53,10 @@ def attention(
             seen &= abs(behind) <= reach.window
         if a.alibi is not None:
             scores -= _slopes(a.heads, a.alibi).astype(scores.dtype)[:, None, None] * behind
+        if a.distance_biases and distances is not None:
+            scores += jnp.asarray(distances).T[
+                :, jnp.asarray(bias_rows(np.arange(-width, width)))[behind + width]
+            ]
         if a.relative and distances:
             rows = (
                 table_rows(np.arange(-width, width + 1), a.relative) - rows_in_reach(batch, a.relative).start

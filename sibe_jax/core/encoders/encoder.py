@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import jax
 import numpy as np
@@ -13,7 +13,9 @@ from tqdm import tqdm
 from sibe_jax.core.encoders.hub import Checkpoint, find_checkpoint
 from sibe_jax.core.encoders.model import Stage, apply_stage, pool
 from sibe_jax.core.encoders.packing import EMPTY, Batch, pack_all
-from sibe_jax.core.encoders.tokens import Tokens, tokenize
+from sibe_jax.core.encoders.pooling import Pooling, Projection
+from sibe_jax.core.encoders.reading import Reading
+from sibe_jax.core.encoders.tokens import Tokens, prefix_length, tokenize
 from sibe_jax.core.encoders.weights import load_stages, save_stages
 from sibe_jax.errors import InputError
 from sibe_jax.parallel import hosts
@@ -37,38 +39,63 @@ class Encoder:
     """A pretrained transformer with its tokenizer, and a head if it has `labels`."""
 
     def __init__(
-        self, checkpoint: Checkpoint, stages: list[Stage], labels: Sequence[str], max_length: int | None
+        self,
+        checkpoint: Checkpoint,
+        stages: list[Stage],
+        labels: Sequence[str],
+        max_length: int | None,
+        reading: Reading | None = None,
     ) -> None:
         limit = checkpoint.architecture.longest_input
         if max_length is not None and not 3 <= max_length <= limit:
             raise InputError(f"max_length must be from 3 to {limit} for {checkpoint.name}, not {max_length}.")
         self.checkpoint, self.stages, self.labels = checkpoint, stages, list(labels)
-        self.max_length = max_length or limit
-        self._tokenizer = checkpoint.tokenizer()
+        self.reading = reading = reading or Reading()
+        self.max_length = max_length or min(reading.max_length or limit, limit)
+        self._tokenizer = checkpoint.tokenizer(reading.lowercase)
+        skipped = 0 if reading.pools_prefix else prefix_length(self._tokenizer, reading.prefix)
+        self._pooling = Pooling(reading.poolings, skipped)
+        self._project = Projection(reading, checkpoint.folder, checkpoint.architecture.width)
         enable_compilation_cache()
         keep_freed_memory()
 
     @classmethod
     def from_pretrained(
-        cls, name: str | Path, precision: str = "float32", max_length: int | None = None, head: bool = False
+        cls,
+        name: str | Path,
+        precision: str = "float32",
+        max_length: int | None = None,
+        head: bool = False,
+        pooling: Literal["declared", "mean"] = "declared",
+        prefix: str = "",
     ) -> Self:
-        """Loads a hub name or a folder. `head` loads its classification head too."""
+        """Loads a hub name or a folder. `head` loads its classification head too.
+
+        A sentence-transformers model is read as it declares, unless `pooling` is "mean".
+        `prefix` goes before every text, in place of any that the model declares.
+        """
         dtype, checkpoint = resolve_precision(precision), find_checkpoint(name)
         labels = checkpoint.label_names if head else []
-        return cls(checkpoint, load_stages(checkpoint, len(labels), dtype), labels, max_length)
+        reading = checkpoint.reading("mean" if head else pooling, prefix)
+        return cls(checkpoint, load_stages(checkpoint, len(labels), dtype), labels, max_length, reading)
 
     def save_pretrained(self, folder: str | Path) -> None:
         save_stages(self.stages, self.checkpoint, self.labels, Path(folder))
+        self.checkpoint.copy_files(self.reading.files, Path(folder))
 
     def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
-        """The mean of the last layer over each text's tokens, special ones included."""
+        """A vector for each text, not scaled to length 1.
+
+        Unless the model declares otherwise, it is the mean of the last layer over all the text's tokens.
+        """
         return self.run(texts, vectors=True, logits=False).vectors
 
     def logits(self, texts: Sequence[str]) -> Float[np.ndarray, "texts classes"]:
         return self.run(texts, vectors=False, logits=True).logits
 
     def tokenize(self, texts: Sequence[str], whole: bool = False) -> Tokens:
-        return tokenize(self._tokenizer, texts, self.max_length, self.checkpoint.architecture, whole)
+        architecture, prefix = self.checkpoint.architecture, self.reading.prefix
+        return tokenize(self._tokenizer, texts, self.max_length, architecture, whole, prefix)
 
     def run(
         self,
@@ -98,6 +125,8 @@ class Encoder:
             results = self._run(tokens, vectors, logits, own_bar if bar is None else bar, len(texts))
         if whole:
             results = _join_windows(tokens, results[0], results[1], column or 0)
+        if vectors:
+            results[0] = self._project(results[0])
         results = [join_shares(result, len(distinct)) for result in results]
         truncated = join_shares(np.array([[tokens.truncated]], np.int32), hosts.count()).sum()
         number = {text: index for index, text in enumerate(distinct)}
@@ -111,7 +140,8 @@ class Encoder:
         self.stages = place(self.stages, "replicated")
         width, on_cpu = self.checkpoint.architecture.width, jax.default_backend() == "cpu"
         dtype, count = jax.tree.leaves(self.stages[0])[0].dtype, len(tokens.lengths)
-        results = [np.zeros((count, n), dtype) for n in (width * vectors, len(self.labels) * logits)]
+        pooled_width = width * len(self._pooling.kinds)
+        results = [np.zeros((count, n), dtype) for n in (pooled_width * vectors, len(self.labels) * logits)]
         # A CPU wants activations that stay in cache; an accelerator wants to be filled.
         batches = pack_all(tokens, 1024 if on_cpu else 32768, width)
         done = shown = 0
@@ -134,8 +164,8 @@ class Encoder:
         architecture, x = self.checkpoint.architecture, None
         for index, stage in enumerate(self.stages[: architecture.depth + 1]):
             x = apply_stage(stage, x, batch, pooled=index == architecture.depth and not vectors)
-        means, read = pool(x, batch, architecture) if vectors else (None, x)
-        return means, apply_stage(self.stages[-1], read, batch).rows if logits else None
+        pooled, read = pool(x, batch, architecture, self._pooling) if vectors else (None, x)
+        return pooled, apply_stage(self.stages[-1], read, batch).rows if logits else None
 
 
 def _join_windows(

@@ -3,14 +3,19 @@
 import dataclasses
 import json
 import shlex
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
-from sibe_jax.core.encoders.architecture import Architecture, Family
+from sibe_jax.core.encoders import downloads
+from sibe_jax.core.encoders.architecture import Architecture, Family, Unsupported
 from sibe_jax.core.encoders.families import FAMILIES, architecture_of, model_type_of
+from sibe_jax.core.encoders.reading import Reading, declared_reading
 from sibe_jax.errors import InputError
+from sibe_jax.settings import SENTENCE_ENCODER
 
 _VOCABULARY_FILES = (
     "tokenizer.json",
@@ -37,6 +42,13 @@ class Checkpoint:
     folder: Path
     config: dict[str, Any]
     architecture: Architecture
+    # Its name on the hub, without a revision. None for a folder.
+    repository: str | None = None
+
+    @property
+    def pinned_name(self) -> str:
+        """A name that finds these same files after the hub's main branch has moved on."""
+        return f"{self.repository}@{self.folder.name}" if self.repository else self.name
 
     @property
     def family(self) -> Family:
@@ -65,8 +77,8 @@ class Checkpoint:
 
     def weight_files(self) -> list[Path]:
         """Downloads the weights if need be: they come last, once the config has been accepted."""
-        if not Path(self.name).is_dir():
-            _download(self.name, list(_WEIGHT_FILES), _WEIGHT_FILES[:1], self.folder.name)
+        if self.repository:
+            downloads.snapshot(self.repository, self.folder.name, list(_WEIGHT_FILES), _WEIGHT_FILES[:1])
         for pattern in _WEIGHT_FILES:
             if files := sorted(self.folder.glob(pattern)):
                 return files
@@ -80,14 +92,60 @@ class Checkpoint:
         # A head that the config doesn't name would be saved with random weights, and pass for trained.
         named = self.has_head and bool(self.config.get("architectures"))
         code = (
-            "import sys, transformers as t; name, folder = sys.argv[1:];"
-            f" model = t.{self.class_name(named)}.from_pretrained(name);"
+            "import sys, transformers as t; name, revision, folder = sys.argv[1:];"
+            f" model = t.{self.class_name(named)}.from_pretrained(name, revision=revision);"
             " model.save_pretrained(folder);"
-            " t.AutoTokenizer.from_pretrained(name, config=model.config).save_pretrained(folder)"
+            " t.AutoTokenizer.from_pretrained(name, revision=revision, config=model.config)"
+            ".save_pretrained(folder)"
         )
-        return shlex.join(["python", "-c", code, self.name, f"{Path(self.name).name}-safetensors"])
+        name, revision = (self.repository, self.folder.name) if self.repository else (self.name, "main")
+        return shlex.join(["python", "-c", code, name, revision, f"{Path(name).name}-safetensors"])
 
-    def tokenizer(self) -> Tokenizer:
+    def reading(self, pooling: str = "declared", prefix: str = "") -> Reading:
+        """How texts become vectors: as "declared", or by the plain "mean". A `prefix` replaces its own."""
+        if pooling not in ("declared", "mean"):
+            raise InputError(f'pooling must be "declared" or "mean", not {pooling!r}.')
+        is_classifier = self.has_head and self.config.get("architectures")
+        reading = Reading() if pooling == "mean" or is_classifier else self._declared_reading()
+        return dataclasses.replace(reading, prefix=prefix or reading.prefix)
+
+    def _declared_reading(self) -> Reading:
+        try:
+            return declared_reading(self._find_file)
+        except downloads.CacheMiss:
+            # The recipes' own encoder is known, so that a machine with no connection needs only its weights.
+            if self.repository == SENTENCE_ENCODER:
+                return Reading(max_length=256)
+            raise
+        except InputError:
+            raise
+        except Unsupported as feature:
+            raise InputError(f"Model {self.name} uses {feature}, which is not supported.") from None
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"Model {self.name} has unreadable sentence-transformers files ({error})."
+            ) from None
+
+    def _find_file(self, name: str) -> Path | None:
+        if (self.folder / name).is_file():
+            return self.folder / name
+        return downloads.optional_file(self.repository, self.folder.name, name) if self.repository else None
+
+    def copy_files(self, names: Iterable[str], target: Path) -> None:
+        """Copies those of `names` that the model's folder holds, each to the same path under `target`."""
+        for name in names:
+            if (self.folder / name).exists() and not target.samefile(self.folder):
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self.folder / name, target / name)
+
+    def tokenizer(self, lowercase: bool = False) -> Tokenizer:
+        tokenizer = self._stored_tokenizer()
+        if lowercase:
+            own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
+            tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
+        return tokenizer
+
+    def _stored_tokenizer(self) -> Tokenizer:
         try:
             if (self.folder / "tokenizer.json").exists():
                 return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
@@ -103,10 +161,12 @@ class Checkpoint:
 
 
 def find_checkpoint(name: str | Path) -> Checkpoint:
-    name = str(name)
-    folder = Path(name)
+    """Finds a folder, a hub name, or `name@revision` for one branch, tag or commit of a hub model."""
+    name, folder, repository = str(name), Path(name), None
     if not folder.is_dir():
-        folder = _download(name, ["config.json", *TOKENIZER_FILES], ("config.json", "tokenizer.json"))
+        repository, _, revision = name.partition("@")
+        small_files, needed = ["config.json", *TOKENIZER_FILES], ("config.json", "tokenizer.json")
+        folder = downloads.snapshot(repository, revision or None, small_files, needed)
     try:
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
@@ -115,20 +175,4 @@ def find_checkpoint(name: str | Path) -> Checkpoint:
     architecture = architecture_of(config, name)
     if not any((folder / file).exists() for file in _VOCABULARY_FILES):
         raise InputError(f"Model {name} has no tokenizer files: save its tokenizer in the same folder.")
-    return Checkpoint(name, folder, config, architecture)
-
-
-def _download(name: str, patterns: list[str], needed: tuple[str, ...], revision: str | None = None) -> Path:
-    """The model's folder in Hugging Face's cache. The hub is asked only if a `needed` file isn't there."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
-    try:
-        cached = [try_to_load_from_cache(name, file, revision=revision) for file in needed]
-        if all(isinstance(path, str) for path in cached):
-            return Path(str(cached[0])).parent
-        return Path(str(snapshot_download(name, revision=revision, allow_patterns=patterns)))
-    except Exception as error:  # The hub client's errors share no base class.
-        raise InputError(
-            f"Model {name} is not a folder, and could not be fetched from the Hugging Face hub"
-            f" ({type(error).__name__}): check its name, and for a gated model run `hf auth login`."
-        ) from error
+    return Checkpoint(name, folder, config, architecture, repository)

@@ -19,6 +19,7 @@ from sibe_jax.core.encoders.architecture import Architecture
 from sibe_jax.core.encoders.attention import Distances, attention, rows_in_reach
 from sibe_jax.core.encoders.layers import Adapter, Linear, Norm, Seed, activate, dropout, placeholder
 from sibe_jax.core.encoders.packing import Batch
+from sibe_jax.core.encoders.pooling import Pooling, pool_tokens
 from sibe_jax.parallel.mesh import SHARDINGS
 from sibe_jax.parallel.precision import wide
 from sibe_jax.parallel.shards import Lengths, gathered, weights_kind
@@ -34,7 +35,7 @@ class Hidden(NamedTuple):
 
     # One for each token; after pooling, one for each slot.
     rows: Float[Array, "rows width"]
-    # DeBERTa's table, of which each device has a copy.
+    # DeBERTa's or MPNet's table, of which each device has a copy.
     distances: Float[Array, "distances width"] | None = None
 
 
@@ -45,7 +46,8 @@ class Embeddings(nnx.Module):
         self.positions = placeholder(a.positions, a.width) if a.learned_positions else None
         self.token_types = placeholder(a.token_types, a.width) if a.token_types else None
         self.norm = Norm(a) if a.embedding_norm else None
-        self.distances = placeholder(2 * a.relative.span, a.width) if a.relative else None
+        table = (2 * a.relative.span, a.width) if a.relative else (a.distance_biases, a.heads)
+        self.distances = placeholder(*table) if a.relative or a.distance_biases else None
         self.distances_norm = Norm(a) if a.relative and a.relative.normed else None
 
     def __call__(self, batch: Batch, seed: Seed) -> Hidden:
@@ -135,10 +137,10 @@ class Layer(nnx.Module):
 
     def _distances(
         self, table: Float[Array, "distances width"] | None, batch: Batch, seed: Seed, project: Project
-    ) -> Distances | None:
+    ) -> Distances | Float[Array, "biases heads"] | None:
         a = self.architecture
         if a.relative is None or table is None:
-            return None
+            return table
         rows, prefix = rows_in_reach(batch, a.relative), "" if a.relative.shares_weights else "distance_"
         table = dropout(table[rows], a.hidden_dropout, seed, 4, lax.iota(jnp.uint32, len(table))[rows])
         keys, queries = (
@@ -225,15 +227,15 @@ def apply_stage(
     return _each_device(on_device, batch, kinds)(stage, x, batch, seed, adapters)
 
 
-@functools.partial(jax.jit, static_argnames="architecture")
-def pool(x: Hidden, batch: Batch, architecture: Architecture) -> tuple[Float[Array, "slots width"], Hidden]:
-    """Each text's mean, and what a head reads of it."""
+@functools.partial(jax.jit, static_argnames=("architecture", "pooling"))
+def pool(
+    x: Hidden, batch: Batch, architecture: Architecture, pooling: Pooling
+) -> tuple[Float[Array, "slots pooled_width"], Hidden]:
+    """Each text's vector, and what a head reads of it."""
 
     def on_device(x: Array, batch: Batch) -> tuple[Array, Hidden]:
-        means = _means(x, batch)
-        return means, Hidden(
-            means if architecture.pooling == "mean" else x[_read_tokens(batch, architecture)]
-        )
+        read = _means(x, batch) if architecture.pooling == "mean" else x[_read_tokens(batch, architecture)]
+        return pool_tokens(x, batch, pooling), Hidden(read)
 
     return _each_device(on_device, batch, ("batches", "batches"))(x.rows, batch)
 

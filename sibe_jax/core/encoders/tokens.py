@@ -9,6 +9,7 @@ from jaxtyping import Int
 from tokenizers import Tokenizer
 
 from sibe_jax.core.encoders.architecture import Architecture
+from sibe_jax.errors import InputError
 
 # Bounds the tokenizer's own per-token records.
 _TEXTS_AT_ONCE = 8192
@@ -31,20 +32,26 @@ def tokenize(
     max_length: int,
     architecture: Architecture,
     whole: bool = False,
+    prefix: str = "",
 ) -> Tokens:
-    """A text that is too long is cut, or with `whole` becomes several windows."""
+    """A text that is too long is cut, or with `whole` becomes several windows. Each starts with `prefix`."""
     tokenizer.no_padding()
     # RoBERTa's positions start after this id, and skip that token.
-    padding_id, ends = architecture.position_padding_id, _special_ends(tokenizer)
-    if whole:
-        tokenizer.no_truncation()
-    else:
+    padding_id = architecture.position_padding_id
+    tokenizer.no_truncation()
+    before, after = _special_ends(tokenizer)
+    # A last space belongs to the text's first token.
+    ends = before + len(tokenizer.encode(prefix.rstrip(), add_special_tokens=False)), after
+    if sum(ends) >= max_length:
+        raise InputError(f"The prefix {prefix!r} leaves no room for a text in {max_length} tokens.")
+    if not whole:
         # One token more than fits shows which texts were too long.
         tokenizer.enable_truncation(max_length + 1)
     pieces, owners, truncated = [np.zeros(0, np.int32)], [], 0
     lengths: list[int] = []
     for first in range(0, len(texts), _TEXTS_AT_ONCE):
-        rows, encodings = [], tokenizer.encode_batch_fast(list(texts[first : first + _TEXTS_AT_ONCE]))
+        prefixed = [prefix + text for text in texts[first : first + _TEXTS_AT_ONCE]]
+        rows, encodings = [], tokenizer.encode_batch_fast(prefixed)
         for text, encoding in enumerate(encodings, first):
             row = encoding.ids or [architecture.blank_id]
             windows = [row] if len(row) <= max_length else _windows(row, max_length, *ends)
@@ -57,11 +64,17 @@ def tokenize(
     ids, sizes = np.concatenate(pieces), np.array(lengths, np.int64)
     starts = np.cumsum(sizes) - sizes
     counted = np.ones(len(ids), bool) if padding_id is None else ids != padding_id
-    before = np.cumsum(counted) - counted
-    positions = before - np.repeat(before[starts], sizes)
+    earlier = np.cumsum(counted) - counted
+    positions = earlier - np.repeat(earlier[starts], sizes)
     if padding_id is not None:
         positions = np.where(counted, positions + 1, 0) + padding_id
     return Tokens(ids, positions.astype(np.int32), starts, sizes, truncated, np.array(owners, np.int64))
+
+
+def prefix_length(tokenizer: Tokenizer, prefix: str) -> int:
+    """The tokens before the text itself, special ones included, as sentence-transformers counts them."""
+    tokenizer.no_padding()
+    return len(tokenizer.encode(prefix)) - _special_ends(tokenizer)[1] if prefix else 0
 
 
 def _special_ends(tokenizer: Tokenizer) -> tuple[int, int]:

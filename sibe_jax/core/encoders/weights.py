@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -122,6 +121,4 @@ def save_stages(stages: Sequence[Stage], source: Checkpoint, labels: Sequence[st
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
     (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
-    for name in TOKENIZER_FILES:
-        if (source.folder / name).exists() and not folder.samefile(source.folder):
-            shutil.copyfile(source.folder / name, folder / name)
+    source.copy_files(TOKENIZER_FILES, folder)

@@ -1,13 +1,14 @@
 """The model families, by Hugging Face's `model_type`. None of this needs JAX."""
 
 from sibe_jax.core.encoders.architecture import ACTIVATIONS, Architecture, HubConfig, Unsupported
-from sibe_jax.core.encoders.families import bert, deberta, distilbert, llama, modernbert, mpt
+from sibe_jax.core.encoders.families import bert, deberta, distilbert, llama, modernbert, mpnet, mpt
 from sibe_jax.errors import InputError
 
 FAMILIES = {
     "bert": bert.BERT,
     "roberta": bert.ROBERTA,
     "xlm-roberta": bert.XLM_ROBERTA,
+    "mpnet": mpnet.MPNET,
     "distilbert": distilbert.DISTILBERT,
     "deberta": deberta.DEBERTA,
     "deberta-v2": deberta.DEBERTA_V2,
