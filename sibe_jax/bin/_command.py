@@ -126,7 +126,7 @@ class Command:
     own_help: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def main(self, argv: Sequence[str] | None = None) -> None:
-        from sibe_jax.parallel import hosts, process, stopping
+        from sibe_jax.parallel import hosts, joining, process, stopping
 
         argv = sys.argv[1:] if argv is None else argv
         if {"--help", "-h", "--helpfull"} & set(argv):
@@ -137,7 +137,7 @@ class Command:
         process.keep_freed_memory()
         try:
             given = self._parse(argv)
-            joined = hosts.connect(given.coordinator, given.hosts, given.host_id, given.cluster)
+            joined = joining.connect(given.coordinator, given.hosts, given.host_id, given.cluster)
             with stopping.on_sigterm(), joined:
                 logger.setLevel(logging.INFO if hosts.is_writer() else logging.ERROR)
                 with process.profiled(given.profile):

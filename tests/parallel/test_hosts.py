@@ -8,7 +8,8 @@ import jax
 import pytest
 
 from sibe_jax import InputError
-from sibe_jax.parallel import hosts, launch
+from sibe_jax.parallel import launch
+from sibe_jax.parallel.joining import connect
 from sibe_jax.parallel.process import profiled
 from tests.support.processes import free_address, outputs_of, run_together
 
@@ -16,6 +17,7 @@ PRELUDE = """
 import json, os, sys, psutil
 from sibe_jax import InputError
 from sibe_jax.parallel import hosts
+from sibe_jax.parallel.joining import connect
 
 def listening():
     return [c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
@@ -24,13 +26,13 @@ def listening():
 
 def on_two_hosts(body):
     address = free_address()
-    script = f"{PRELUDE}\nwith hosts.connect({address!r}, '2', sys.argv[1]):{body}"
+    script = f"{PRELUDE}\nwith connect({address!r}, '2', sys.argv[1]):{body}"
     return address, [["-c", script, host] for host in (0, 1)]
 
 
 def test_one_host_needs_no_jax():
     script = """
-with hosts.connect(), hosts.alone():
+with connect(), hosts.alone():
     hosts.barrier("here")
     print(hosts.count(), hosts.is_writer(), hosts.from_writer(3), "jax" in sys.modules)
 """
@@ -142,7 +144,7 @@ def test_a_cluster_is_asked_by_name_and_its_coordinator_binds_one_address(monkey
 )
 def test_wrong_flags_are_named(monkeypatch, flags, message):
     detecting(monkeypatch, (None,) * 4)
-    with pytest.raises(InputError, match=message), hosts.connect(**flags):
+    with pytest.raises(InputError, match=message), connect(**flags):
         pass
 
 

@@ -99,6 +99,7 @@ HOST = """
 import sys, numpy as np
 from sibe_jax import InputError
 from sibe_jax.parallel import hosts
+from sibe_jax.parallel.joining import connect
 from sibe_jax.parallel import mesh
 from sibe_jax.store.checkpoints import Checkpoints
 from sibe_jax.store.workdir import Workdir
@@ -122,7 +123,7 @@ def together(out):
 def refuse(out):
     raise InputError("Only the writer knows this.")
 
-with hosts.connect(sys.argv[1], 2, sys.argv[2]):
+with connect(sys.argv[1], 2, sys.argv[2]):
     for location in sys.argv[3:]:
         for attempt in range(2):
             workdir = Workdir.at(location)

@@ -10,7 +10,7 @@ from sibe_jax.core.classifier.trainer import Trainer
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.encoders.model import apply_stage
 from sibe_jax.core.encoders.packing import EMPTY, pack_all
-from sibe_jax.parallel import hosts
+from sibe_jax.parallel.joining import connect
 from sibe_jax.parallel.mesh import fetch, place
 from sibe_jax.settings import ClassifierSettings, DeviceSettings
 
@@ -84,7 +84,7 @@ def training(model, layout):
 
 
 def main(model, output, layouts, *joining):
-    with hosts.connect(*joining):
+    with connect(*joining):
         results = encoding(model)
         for layout in layouts.split(","):
             results |= training(model, layout)
