@@ -21,6 +21,8 @@ SHARDINGS = {
     "batches": PartitionSpec(AXIS),
     # Weights and their optimiser state, with `devices.shard_weights`.
     "weights": PartitionSpec(AXIS),
+    # The same, for layers that are stacked along a first axis.
+    "stacks": PartitionSpec(None, AXIS),
     # The graph's tiles, and the queries of a neighbour search.
     "tiles": PartitionSpec(AXIS),
     # Whatever has a row for each node.

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from jax.sharding import AbstractMesh, NamedSharding
 
@@ -116,8 +115,6 @@ def test_fine_tuning_lowers_with_the_collectives_of_its_layout(devices, precisio
             text, (gradient, _, _) = on.lowered(function, *arguments)
             assert devices == 1 or collectives(text) == expected
             assert jax.tree.all(jax.tree.map(lambda a, b: a.shape == b.shape, gradient, stage))
-        moments = optax.ScaleByAdamState(on.array([], np.int32), stage, stage)
-        on.lowered(steps.update, stage, moments, stage, scalar, scalar)
         on.lowered(steps.blend, stage, stage, scalar)
     on.lowered(steps.cross_entropy, cotangent, on.array([on.slots, 2]), on.array([], np.int32))
     on.lowered(steps.clip_scale, [scalar] * (LARGE.depth + 2), scalar)

@@ -1,11 +1,13 @@
 """Stage 1: fine-tunes a belief classifier, and scores it on held-out texts after each epoch."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import optax
 from flax import nnx
 from jaxtyping import Float, Int, Real
 
@@ -14,10 +16,12 @@ from sibe_jax.core.classifier.labels import LABELS, labels_of
 from sibe_jax.core.classifier.scores import confusion_of, confusion_scores
 from sibe_jax.core.classifier.splits import split
 from sibe_jax.core.classifier.trainer import Trainer
+from sibe_jax.core.classifier.updates import MakeOptimizer
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.encoders.hub import Checkpoint
 from sibe_jax.core.encoders.model import Head
 from sibe_jax.core.encoders.weights import load_stages
+from sibe_jax.core.optimizers import named_optimizer
 from sibe_jax.core.recording import Checkpoints, Scalars
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.mesh import fetch
@@ -64,14 +68,21 @@ def finetune(
     config: Config,
     checkpoints: Checkpoints | None = None,
     scalars: Scalars | None = None,
+    optimizer: optax.GradientTransformation | None = None,
 ) -> FineTuned:
-    """A label is 0 or 1, or a teacher's probability."""
+    """Fine-tunes `checkpoint` on `texts`, whose labels are 0 or 1, or a teacher's probabilities.
+
+    `optimizer` takes the place of `classifier.optimizer` and of the learning rate's settings. It gets a dict
+    of all trained weights by their Hugging Face names. `classifier.clip_norm` is applied before it, and
+    `classifier.layer_decay` after it.
+    """
     settings, seed, classes = config.classifier, config.seed, labels_of(labels)
     train, validation = split(classes, settings.validation_share, seed)
     dtype, frozen = resolve_precision(config.precision), settings.lora_rank > 0
     length = checkpoint.clip_length(settings.max_length)
     encoder = Encoder(checkpoint, load_stages(checkpoint, len(LABELS), dtype, seed, frozen), LABELS, length)
-    trainer = Trainer(encoder, [texts[i] for i in train], labels[train], settings, seed, config.devices)
+    make = _optimizer_maker(config, optimizer)
+    trainer = Trainer(encoder, [texts[i] for i in train], labels[train], settings, seed, config.devices, make)
     epochs = [
         shuffled_batches(len(train), settings.batch_size, seed, epoch) for epoch in range(settings.epochs)
     ]
@@ -124,6 +135,15 @@ def finetune(
         _fold_in(calibration := fit_calibration(labels[validation], logits[kept], shifted), encoder)
     history, final = list(map(summary, range(len(epochs)))), summary(kept, calibration)
     return FineTuned(encoder, history, final, logits, len(train), len(validation), trainer.tokens.truncated)
+
+
+def _optimizer_maker(config: Config, given: optax.GradientTransformation | None) -> MakeOptimizer | None:
+    """None stands for the built-in Adam."""
+    if given is not None:
+        return lambda _: given
+    if config.classifier.optimizer == "adam":
+        return None
+    return functools.partial(named_optimizer, config, "classifier.optimizer")
 
 
 def best_epoch(

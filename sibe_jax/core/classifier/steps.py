@@ -8,15 +8,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from sibe_jax.core.adam import ADAM
+from sibe_jax.core.classifier.layout import Trained
 from sibe_jax.core.encoders.layers import Seed
 from sibe_jax.core.encoders.model import Adapters, Hidden, Stage, apply_stage
 from sibe_jax.core.encoders.packing import Batch
 from sibe_jax.parallel.shards import Lengths
 
-# What is optimised: a stage, or the adapters of a frozen one.
-Trained = Stage | Adapters
-# Its gradient so far, that gradient's squared norm, and the cotangent of the stage's input.
+# A stage's gradient so far, that gradient's squared norm, and the cotangent of the stage's input.
 Pulled = tuple[Trained, Float[Array, ""], Hidden | None]
 
 
@@ -70,14 +68,6 @@ def cross_entropy(logits: Hidden, targets: Float[Array, "slots classes"], texts:
 def clip_scale(squares: list[Float[Array, ""]], clip_norm: float) -> Float[Array, ""]:
     # The 1e-6 is PyTorch's.
     return jnp.minimum(1, clip_norm / (jnp.sqrt(sum(squares)) + 1e-6))
-
-
-@functools.partial(jax.jit, donate_argnums=(0, 1))
-def update(
-    trained: Trained, moments: optax.OptState, gradient: Trained, scale: Float[Array, ""], rate: float
-) -> tuple[Trained, optax.OptState]:
-    direction, moments = ADAM.update(optax.tree.scale(scale, gradient), moments)
-    return optax.tree.add_scale(trained, -rate, direction), moments
 
 
 @functools.partial(jax.jit, donate_argnums=0)

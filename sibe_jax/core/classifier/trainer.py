@@ -9,28 +9,29 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int, Real
 
 from sibe_jax.core.classifier import steps
 from sibe_jax.core.classifier.batches import Part, plan_parts
-from sibe_jax.core.classifier.steps import Trained
+from sibe_jax.core.classifier.layout import Layout, Trained
+from sibe_jax.core.classifier.updates import Adam, AnyOptimizer, MakeOptimizer, Step, learning_rates
 from sibe_jax.core.encoders.adapters import merged, new_adapters
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.encoders.model import Embeddings, Stage, apply_stage
 from sibe_jax.core.encoders.packing import EMPTY, assemble
+from sibe_jax.core.encoders.stacks import Stacking
+from sibe_jax.core.encoders.weights import weight_names
 from sibe_jax.parallel.mesh import mesh, paced, place
-from sibe_jax.parallel.shards import lengths_of, split, trimmed, whole, zeros_like
+from sibe_jax.parallel.shards import lengths_of, split, whole, zeros_like
 from sibe_jax.settings import ClassifierSettings, DeviceSettings
 
 
 class Trainer:
-    """Trains `encoder` in place: Adam, a warm-up, a linear decay to zero and a clipped gradient norm.
+    """Trains `encoder` in place, with a warm-up, a linear decay to zero and a clipped gradient norm.
 
-    A label may be a probability. Only the word vectors that occur in `texts` are optimised. With no weight
-    decay the others would never move, and in a small model they are most of the optimiser's work. Every
-    host must make the same calls.
+    A label may be a probability. `optimizer` takes the built-in Adam's place. Every host must make the same
+    calls.
     """
 
     def __init__(
@@ -41,13 +42,15 @@ class Trainer:
         settings: ClassifierSettings,
         dropout_seed: int | None,
         devices: DeviceSettings = DeviceSettings(),  # noqa: B008 (frozen)
+        optimizer: MakeOptimizer | None = None,
     ) -> None:
         self.encoder, self._settings, self._devices = encoder, settings, devices
         self._dropout_seed = dropout_seed
         tokens = encoder.tokenize(texts)
-        self.word_ids, compact_ids = np.unique(tokens.ids, return_inverse=True)
-        self.tokens = dataclasses.replace(tokens, ids=compact_ids)
         self._all_words = np.array(_words(encoder.stages[0]))
+        # Adam never moves the vectors of absent words, and in a small model they are most of its work.
+        self.word_ids = np.unique(tokens.ids) if optimizer is None else np.arange(len(self._all_words))
+        self.tokens = dataclasses.replace(tokens, ids=np.searchsorted(self.word_ids, tokens.ids))
         targets = np.stack([1 - labels, labels], axis=1)
         weights = 0.5 / targets.mean(0) if settings.balance_classes else 1
         self._targets = (targets * weights).astype(self._all_words.dtype)
@@ -58,18 +61,22 @@ class Trainer:
         frozen, random = stages[:-1] if settings.lora_rank else [], np.random.default_rng(dropout_seed or 0)
         self._stage_lengths = [lengths_of(stage, devices.shard_weights) for stage in stages]
         self._frozen = list(map(split, frozen, self._stage_lengths))
-        self._lengths = [None] * len(frozen) + self._stage_lengths[len(frozen) :]
-        trained = [new_adapters(stage, settings.lora_rank, random) for stage in frozen] + stages[
-            len(frozen) :
-        ]
-        self._trained: list = list(map(split, trained, self._lengths))
-        self._moments: list[optax.ScaleByAdamState] = []
+        trained: list = [new_adapters(stage, settings.lora_rank, random) for stage in frozen]
+        trained += stages[len(frozen) :]
+        self._layout = Layout(trained, [None] * len(frozen) + self._stage_lengths[len(frozen) :], Stacking())
+        self._trained: list = self._layout.placed(trained)
+        shares = tuple(settings.layer_decay**below for below in reversed(range(len(stages))))
+        self._optimizer: Adam | AnyOptimizer = Adam(self._layout, shares)
+        if optimizer is not None:
+            names = weight_names(stages, encoder.checkpoint.family, trained)
+            self._optimizer = AnyOptimizer(self._layout, shares, optimizer, names)
+        self._moments: Any = None
         wanted = {"average": settings.average_share, "kept": settings.keep_best}
         self._copies = {name: list(map(zeros_like, self._trained)) for name, used in wanted.items() if used}
 
     def publish(self) -> None:
         """Gives the encoder the current weights, to use until the next step."""
-        stages = list(map(whole, self._trained, self._lengths))
+        stages: list = self._layout.whole(self._trained)
         for index, stage in enumerate(self._frozen):
             stages[index] = merged(whole(stage, self._stage_lengths[index]), stages[index])
         self._all_words[self.word_ids] = _words(stages[0])
@@ -85,36 +92,25 @@ class Trainer:
 
     def state(self) -> dict[str, Any]:
         """All that steps change, in shapes that no layout affects. The next step reuses its buffers."""
-        self._start_adam()
-        trees = {
-            "weights": self._trained,
-            "means": [moments.mu for moments in self._moments],
-            "squares": [moments.nu for moments in self._moments],
-        }
-        state = {
-            name: jax.tree.leaves(list(map(trimmed, tree, self._lengths)))
-            for name, tree in (trees | self._copies).items()
-        }
-        return {**state, "steps": self._moments[0].count}
+        self._start_optimizer()
+        trees = {"weights": self._trained} | self._copies
+        return {name: self._layout.leaves(tree) for name, tree in trees.items()} | self._optimizer.saved(
+            self._moments
+        )
 
     def blank_state(self) -> dict[str, Any]:
         """`state` as shapes alone. It drops the moments, to make room for those that will be restored."""
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), self.state()
         )
-        self._moments = []
+        self._moments = None
         return shapes
 
     def restore(self, state: dict[str, Any]) -> None:
-        structure, count = jax.tree.structure(self._trained), np.asarray(state["steps"])
-        self.encoder.stages, self._trained, self._moments = [], [], []
-
-        def placed(name: str) -> list:
-            return list(map(split, jax.tree.unflatten(structure, state[name]), self._lengths))
-
-        self._trained, self._copies = placed("weights"), {name: placed(name) for name in self._copies}
-        pairs = zip(placed("means"), placed("squares"), strict=True)
-        self._moments = [_adam_state(count, *pair) for pair in pairs]
+        self.encoder.stages, self._trained, self._moments = [], [], None
+        self._trained = self._layout.from_leaves(state["weights"])
+        self._copies = {name: self._layout.from_leaves(state[name]) for name in self._copies}
+        self._moments = self._optimizer.restored(state)
 
     def plan(self, batches: Sequence[Int[np.ndarray, " batch"]]) -> list[list[Part]]:
         """For each batch of text indices, the parts that it is taken in."""
@@ -162,17 +158,15 @@ class Trainer:
     def step(self, parts: Sequence[Part], step: int, total: int) -> Float[Array, ""]:
         """Starts step number `step` of `total`, and returns its loss."""
         self.encoder.stages = []
-        self._start_adam()
+        self._start_optimizer()
         loss, gradients, squares = self.gradients(parts, step)
-        settings, scale = self._settings, steps.clip_scale(squares, self._settings.clip_norm)
-        warmup, averaged = (math.ceil(x * total) for x in (settings.warmup_share, settings.average_share))
-        rate = settings.learning_rate * (
-            step / warmup if step < warmup else (total - step) / (total - warmup)
+        settings, averaged = self._settings, math.ceil(self._settings.average_share * total)
+        update = Step(
+            loss, steps.clip_scale(squares, settings.clip_norm), step, learning_rates(settings, total)
         )
-        for index, (trained, moments) in enumerate(zip(self._trained, self._moments, strict=True)):
-            own_rate = rate * settings.layer_decay ** (len(self._trained) - 1 - index)
-            updated = steps.update(trained, moments, gradients.pop(0), scale, own_rate)
-            self._trained[index], self._moments[index] = paced(updated)
+        self._trained, self._moments = paced(
+            self._optimizer.apply(self._trained, self._moments, gradients, update)
+        )
         if (count := step + 1 - (total - averaged)) > 0:
             self._blend("average", 1 / count)
             if count == averaged:
@@ -191,15 +185,9 @@ class Trainer:
         for step, parts in itertools.islice(enumerate(self.plan(batches)), start, None):
             yield float(self.step(parts, step, len(batches)))
 
-    def _start_adam(self) -> None:
-        self._moments = self._moments or [
-            _adam_state(np.zeros((), np.int32), zeros_like(stage), zeros_like(stage))
-            for stage in self._trained
-        ]
-
-
-def _adam_state(count: Int[np.ndarray, ""], means: Trained, squares: Trained) -> optax.ScaleByAdamState:
-    return optax.ScaleByAdamState(place(count, "replicated"), means, squares)
+    def _start_optimizer(self) -> None:
+        if self._moments is None:
+            self._moments = self._optimizer.start(self._trained)
 
 
 def _words(embeddings: Stage) -> Float[Array, "words width"]:

@@ -20,23 +20,28 @@ from sibe_jax.errors import InputError
 from sibe_jax.parallel.precision import wide
 
 
-def _places(stages: Sequence[Stage], family: Family) -> Iterator[tuple[Stage, str]]:
-    """For each array in `jax.tree.leaves(stages)`, its stage and its Hugging Face name."""
-    for index, stage in enumerate(stages):
+def _places(
+    stages: Sequence[Stage], family: Family, trees: Sequence | None = None
+) -> Iterator[tuple[Stage, str]]:
+    """For each array of the stages, or of their adapters in `trees`, its stage and its Hugging Face name."""
+    for index, (stage, tree) in enumerate(zip(stages, trees or stages, strict=True)):
         table = {module: family.body_prefix + name for module, name in family.body_names.items()}
         if isinstance(stage, Layer):
             prefix = f"{family.body_prefix}{family.layer_prefix}.{index - 1}."
             table |= {module: prefix + name for module, name in family.layer_names.items()}
         elif isinstance(stage, Head):
             table = family.head_names
-        for path, _ in jax.tree.leaves_with_path(stage):
+        for path, _ in jax.tree.leaves_with_path(tree):
             module, *rest = leaf_name(path).split(".")
             yield stage, ".".join([table[module], *rest])
 
 
+def weight_names(stages: Sequence[Stage], family: Family, trees: Sequence | None = None) -> list[str]:
+    return [name for _, name in _places(stages, family, trees)]
+
+
 def named_weights(stages: Sequence[Stage], family: Family) -> dict[str, Float[np.ndarray, "..."]]:
-    names = (name for _, name in _places(stages, family))
-    return dict(zip(names, map(np.asarray, jax.tree.leaves(stages)), strict=True))
+    return dict(zip(weight_names(stages, family), map(np.asarray, jax.tree.leaves(stages)), strict=True))
 
 
 def load_stages(

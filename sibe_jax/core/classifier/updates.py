@@ -1,0 +1,147 @@
+"""How gradients become new weights: the built-in Adam, or any optax optimiser."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from sibe_jax.core.adam import ADAM
+from sibe_jax.core.classifier.layout import Layout, Trained
+from sibe_jax.errors import InputError
+from sibe_jax.parallel.mesh import mesh, paced, place, sharding
+from sibe_jax.parallel.shards import zeros_like
+from sibe_jax.settings import ClassifierSettings
+
+# Makes an optimiser from the learning rate's schedule, as `optax.adamw` does.
+MakeOptimizer = Callable[[optax.Schedule], optax.GradientTransformation]
+
+
+class Step(NamedTuple):
+    """What an update needs besides the weights and their gradients."""
+
+    loss: Float[Array, ""]
+    # Clips the gradients' norm.
+    scale: Float[Array, ""]
+    number: Any
+    rates: Float[Array | np.ndarray, " steps"]
+
+
+def learning_rates(settings: ClassifierSettings, total: int) -> Float[np.ndarray, " steps"]:
+    """A linear warm-up, and then a linear decay to zero."""
+    steps, warmup = np.arange(total), math.ceil(settings.warmup_share * total)
+    rising, falling = steps / max(warmup, 1), (total - steps) / max(total - warmup, 1)
+    return settings.learning_rate * np.where(steps < warmup, rising, falling)
+
+
+@dataclasses.dataclass(frozen=True)
+class Adam:
+    """Adam treats each number alone, so it takes the stages one by one, however they are laid out."""
+
+    layout: Layout
+    # Each stage's share of the learning rate.
+    shares: tuple[float, ...]
+
+    def start(self, weights: list[Trained]) -> list[optax.ScaleByAdamState]:
+        return self._moments(0, list(map(zeros_like, weights)), list(map(zeros_like, weights)))
+
+    def apply(
+        self, weights: list[Trained], moments: list, gradients: list[Trained], step: Step
+    ) -> tuple[list[Trained], list]:
+        """Returns the new weights and moments, in the old ones' buffers."""
+
+        def one(stage: Trained, moments: optax.OptState, gradient: Trained, share: float) -> tuple:
+            return paced(_adam_step(stage, moments, gradient, step.scale, step.rates[step.number] * share))
+
+        stacking = self.layout.stacking
+        updated = stacking.map(one, weights, moments, gradients, stacking.stacked(self.shares))
+        return [stage for stage, _ in updated], [moments for _, moments in updated]
+
+    def saved(self, moments: list) -> dict[str, Any]:
+        return {
+            "means": self.layout.leaves([each.mu for each in moments]),
+            "squares": self.layout.leaves([each.nu for each in moments]),
+            "steps": moments[0].count,
+        }
+
+    def restored(self, saved: dict[str, Any]) -> list[optax.ScaleByAdamState]:
+        means, squares = (self.layout.from_leaves(saved[name]) for name in ("means", "squares"))
+        return self._moments(int(saved["steps"]), means, squares)
+
+    def _moments(self, steps: int, means: list, squares: list) -> list[optax.ScaleByAdamState]:
+        counts = self.layout.stacking.stacked([np.array(steps, np.int32) for _ in self.shares])
+        return list(map(optax.ScaleByAdamState, place(counts, "replicated"), means, squares))
+
+
+@functools.partial(jax.jit, donate_argnums=(0, 1))
+def _adam_step(
+    stage: Trained, moments: optax.OptState, gradient: Trained, scale: Float[Array, ""], rate: float
+) -> tuple[Trained, optax.OptState]:
+    direction, moments = ADAM.update(optax.tree.scale(scale, gradient), moments)
+    return optax.tree.add_scale(stage, -rate, direction), moments
+
+
+class AnyOptimizer:
+    """An optax optimiser, which sees every trained weight at once, in its own shape and by its name."""
+
+    def __init__(
+        self, layout: Layout, shares: tuple[float, ...], make: MakeOptimizer, names: list[str]
+    ) -> None:
+        self._layout, self._make, self._names = layout, make, names
+        self._shares = [share for share, stage in zip(shares, layout.shapes, strict=True) for _ in stage]
+        shapes = dict(zip(names, (leaf for stage in layout.shapes for leaf in stage), strict=True))
+        try:
+            state = jax.eval_shape(self._init, shapes)
+            jax.eval_shape(self._optimizer(np.ones(1)).update, shapes, state, shapes, value=0.0)
+        except TypeError as error:
+            raise InputError(
+                f"The optimiser needs more than gradients, weights and the loss: {error}"
+            ) from None
+        self._shardings = jax.tree.map(lambda leaf: sharding(self._kind(leaf)), state)
+        self.apply = jax.jit(
+            self._apply, donate_argnums=(0, 1), out_shardings=(layout.shardings(), self._shardings)
+        )
+
+    def start(self, weights: list[Trained]) -> optax.OptState:
+        return paced(jax.jit(lambda x: self._init(self._named(x)), out_shardings=self._shardings)(weights))
+
+    def saved(self, state: optax.OptState) -> dict[str, Any]:
+        return {"optimizer": jax.tree.leaves(state)}
+
+    def restored(self, saved: dict[str, Any]) -> optax.OptState:
+        leaves = [place(leaf, self._kind(leaf)) for leaf in saved["optimizer"]]
+        return jax.tree.unflatten(jax.tree.structure(self._shardings), leaves)
+
+    def _apply(
+        self, weights: list[Trained], state: optax.OptState, gradients: list[Trained], step: Step
+    ) -> tuple[list[Trained], optax.OptState]:
+        # `_named` only picks numbers out, so its transpose puts each update back where its weight lies.
+        named, put_back = jax.vjp(self._named, weights)
+        clipped = optax.tree.scale(step.scale, self._named(gradients))
+        updates, state = self._optimizer(step.rates).update(clipped, state, named, value=step.loss)
+        shares = dict(zip(self._names, self._shares, strict=True))
+        (placed,) = put_back(
+            {name: (shares[name] * x).astype(named[name].dtype) for name, x in updates.items()}
+        )
+        return optax.apply_updates(weights, placed), state
+
+    def _named(self, weights: list[Trained]) -> dict[str, Array]:
+        return dict(zip(self._names, self._layout.traced_leaves(weights), strict=True))
+
+    def _init(self, named: dict[str, Array]) -> optax.OptState:
+        # A weakly typed number in the state would cost a second compilation.
+        state = self._optimizer(np.ones(1)).init(named)
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+
+    def _optimizer(self, rates: Float[Array | np.ndarray, " steps"]) -> optax.GradientTransformationExtraArgs:
+        return optax.with_extra_args_support(self._make(lambda count: jnp.asarray(rates)[count]))
+
+    def _kind(self, leaf: Any) -> str:
+        is_split = self._layout.is_split and leaf.ndim and not leaf.shape[0] % mesh().size
+        return "weights" if is_split else "replicated"
