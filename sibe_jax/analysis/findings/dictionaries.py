@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sibe_jax.analysis.findings.lexicon import Lexicon, Pattern, Term, tokens_of
+from sibe_jax.analysis.findings.lexicon import ANY_WORD, Lexicon, Pattern, Term, tokens_of
 from sibe_jax.analysis.findings.sheets import read_rows
 from sibe_jax.corpus.cleaning import clean
 from sibe_jax.corpus.files import read_lines
@@ -19,6 +19,8 @@ _CODE = re.compile(
     r"(?:<(?P<next>[^<>]+)>|\((?P<last>[\d ]+)\))?(?P<then>\d{1,9})(?:/(?P<otherwise>\d{1,9}))?"
 )
 _FIELD = re.compile(r"(?:\([^()]{0,100}\)|[^\s,])+")
+# One star that no letter follows, unlike those of f*ck and f**k.
+_WILDCARD = re.compile(r"(?<=[^*])\*(?![\w*])")
 # LIWC2015's "(could not) like" and "(53) like*".
 _CONDITION = re.compile(r"\(([\w' ]+)\) +(\w.*)")
 
@@ -131,16 +133,27 @@ def _read_table(path: Path) -> Lexicon:
 
 
 def _tokens(term: str, place: str) -> tuple[str, ...]:
-    """Split as messages are. A * is a wildcard only where it ends a word."""
+    """Split as messages are. A * is a wildcard where it ends a word, or stands for a later word."""
     if re.search(r"^/.{3,}/$|(^| )\*\w", term.strip()):
         raise InputError(
             f"{place}: {quoted(term)} can't be matched; a term's only wildcard is * after a word."
         )
     tokens: list[str] = []
     for chunk in clean(term).split():
-        tokens += tokens_of(chunk)
-        if len(chunk) > 1 and tokens[-1] == "*" and tokens[-2][0].isalnum():
-            tokens[-2:] = [tokens[-2] + "*"]
+        # In a face such as :* the star is itself.
+        *stems, rest = _WILDCARD.split(chunk) if any(map(str.isalnum, chunk)) else [chunk]
+        for stem in stems:
+            tokens += _stem_tokens(stem)
+        tokens += [ANY_WORD] if chunk == "*" and tokens else tokens_of(rest)
     if not tokens:
         raise InputError(f"{place}: the term is blank; fill it in or remove the line.")
     return tuple(tokens)
+
+
+def _stem_tokens(stem: str) -> list[str]:
+    """Of all that starts with `stem`. A letter put after it joins its last word, or starts a new one."""
+    *tokens, last = tokens_of(stem + "a")
+    if last != "a":
+        return [*tokens, last[:-1] + "*"]
+    # Each character of a script without spaces is a word already.
+    return [*tokens[:-1], tokens[-1] + "*"] if tokens[-1][0].isalnum() else [*tokens, ANY_WORD]

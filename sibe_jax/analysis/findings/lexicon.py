@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,10 +16,14 @@ from sibe_jax.corpus.cleaning import PLACEHOLDERS, UNSPACED_LETTER
 
 # A token, a stem that ends in *, or (beside a term) any word of these categories.
 Pattern = str | frozenset[int]
+# The stem of no letters, as in fair-*. The space keeps it apart from every token.
+ANY_WORD = " *"
 
 _RUN = rf"(?:[[\p{{L}}\p{{N}}]--{UNSPACED_LETTER}][\p{{M}}\u200c\u200d]*)+"
 # Punctuation is a token too: it ends a phrase, and can be part of a term such as 9/11 or :).
 _TOKEN = regex.compile(rf"@user|{_RUN}(?:'{_RUN})*|\P{{M}}\p{{M}}*", regex.V1)
+# Apostrophes and hyphens.
+_PLAIN_MARKS = str.maketrans("’ʼ`´\u2010\u2011", "''''--")
 _BATCH = 20_000
 
 
@@ -42,7 +45,7 @@ def tokens_of(chunk: str) -> list[str]:
     chunk = chunk.casefold()
     if chunk.isascii() and chunk.isalnum():
         return [chunk]
-    return _TOKEN.findall(re.sub("[’ʼ`´]", "'", chunk))
+    return _TOKEN.findall(chunk.translate(_PLAIN_MARKS))
 
 
 def count_categories(
@@ -134,6 +137,7 @@ class _Matcher:
 
     def _add(self, token: str) -> int:
         stems = [token[:length] + "*" for length in range(1, min(len(token), self._longest) + 1)]
+        stems += [ANY_WORD] if token[0].isalnum() else []
         patterns = [] if token in PLACEHOLDERS else [each for each in (token, *stems) if each in self._known]
         numbers = sorted(number for each in patterns for number in self._starting.get(each, ()))
         longer = [number for number in numbers if sum(map(len, self.terms[number])) > 1]
