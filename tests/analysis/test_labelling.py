@@ -3,13 +3,16 @@
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from sibe_jax import InputError
-from sibe_jax.analysis.labelling.endpoint import RETRIES, Endpoint
+from sibe_jax.analysis.labelling.endpoint import Endpoint
+from sibe_jax.analysis.labelling.failures import RETRIES
 from sibe_jax.analysis.labelling.labeller import label_texts
 from sibe_jax.analysis.labelling.prompt import label_in
 from sibe_jax.core.encoders.hub import find_checkpoint
@@ -47,6 +50,10 @@ def label(server, synthetic, tmp_path):
         ("yes", 1),
         (" **No.**\n", 0),
         ("<think>no, or yes</think>\nYES", 1),
+        ("Yes, or? Hm.\n</think>\n\nNo", 0),
+        ("[THINK]It quotes </think> no[/THINK]yes", 1),
+        ("<think>yes", None),
+        ("yes</think>", None),
         ("No, I can't help with that.", None),
         ("No.\nI can't judge this.", None),
         ("yes or no", None),
@@ -160,6 +167,80 @@ def test_a_model_that_takes_no_temperature_is_asked_without(label, server):
     server.reply = lambda request: refusal if "temperature" in request.body else by_words(request)
     assert [row["outcome"] for row in label(sample=3, parallel=1)] == ["labelled"] * 3
     assert len(server.requests) == 4
+
+
+@pytest.fixture
+def ask(server, tmp_path, monkeypatch):
+    """Labels texts one at a time. No time is spent on `ask.waits`."""
+
+    class Unwaited(threading.Event):
+        def wait(self, seconds):
+            run.waits.append(seconds)
+            return self.is_set()
+
+    def run(*texts):
+        return label_texts(texts, Endpoint(server.address, parallel=1), "m", [], tmp_path / "cache")
+
+    run.waits = []
+    monkeypatch.setattr("sibe_jax.analysis.labelling.endpoint.threading", SimpleNamespace(Event=Unwaited))
+    return run
+
+
+def gemini_limit(delay, quota="GenerateRequestsPerMinutePerProjectPerModel"):
+    details = [{"violations": [{"quotaId": quota}]}, {"retryDelay": delay}]
+    return 429, [{"error": {"code": 429, "message": "You exceeded your quota.", "details": details}}], {}
+
+
+MISTRAL_FAULT = {"type": "extra_forbidden", "loc": ["body", "seed"], "msg": "Not permitted", "input": "bread"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "waits", "reason"),
+    [
+        (gemini_limit("41s"), [42] * 4, "429: You exceeded your quota.*wait of 42 s"),
+        (gemini_limit("65205s"), [], "wait of 65,206 s"),
+        (gemini_limit("3s", "GenerateRequestsPerDayPerProjectPerModel"), [], "quota is spent"),
+        (failure(429, "No credit", code="insufficient_quota"), [], "No credit"),
+        ((429, {"object": "error", "message": "Rate limit"}, {}), [1, 5, 15, 45], "429: Rate limit"),
+        ((503, "Overloaded", {"Retry-After": "7"}), [7] * 4, "503: Overloaded"),
+        ((422, {"message": {"detail": [MISTRAL_FAULT]}}, {}), [], r"422: body\.seed: Not permitted'"),
+        ((401, {"detail": "Unauthorized"}, {}), [], "401: Unauthorized"),
+        ((200, {"error": {"message": "No provider"}}, {}), [], "No provider"),
+    ],
+)
+def test_each_providers_wait_is_kept_and_its_reason_is_told(ask, server, reply, waits, reason):
+    server.reply = lambda _: reply
+    with pytest.raises(InputError, match=reason):
+        ask("bread")
+    assert ask.waits == waits
+
+
+def test_each_providers_endings_are_understood(ask, server):
+    parts = [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "no"}]},
+        {"type": "text", "text": "Yes"},
+    ]
+    replies = {
+        "a": (200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}, {}),
+        "b": completion(None, "SAFETY"),
+        "c": completion("No", "model_length"),
+        "d": completion(parts),
+    }
+    server.reply = lambda request: replies[request.text]
+    assert [each.outcome for each in ask(*replies)] == ["refused", "refused", "unreadable", "labelled"]
+
+
+def test_the_limit_goes_by_the_name_that_the_server_takes(ask, server):
+    ask("bread")
+    assert server.requests[0].body.keys() == {"model", "messages", "temperature", "max_tokens"}
+    refusal = failure(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
+    server.reply = lambda request: refusal if "max_tokens" in request.body else by_words(request)
+    assert [each.label for each in ask("cake", "secret")] == [0, 1]
+    assert [request.body.get("max_completion_tokens") for request in server.requests[1:]] == [
+        None,
+        1024,
+        1024,
+    ]
 
 
 def test_a_key_goes_only_where_it_is_meant_and_is_stored_nowhere(label, server, monkeypatch, tmp_path):

@@ -2,16 +2,21 @@
 
 import dataclasses
 import os
+import re
+import threading
 import time
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from sibe_jax.analysis.labelling import failures
 from sibe_jax.analysis.labelling.answers import Answer
 from sibe_jax.analysis.labelling.prompt import Turn
 from sibe_jax.errors import InputError
+from sibe_jax.parallel.progress import log
 
-RETRIES, TIMEOUT_SECONDS = 4, 120.0
+TIMEOUT_SECONDS = 120.0
+_WAIT_WORTH_A_WORD, _LONGEST_REASON = 10, 600
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PLAIN_HEADERS = ("Accept", "Content-Type", "User-Agent")
 
@@ -66,12 +71,16 @@ class Chat:
         import openai
 
         self._endpoint, self._model = endpoint, model
-        self._options: dict[str, Any] = {"temperature": 0, "max_completion_tokens": endpoint.answer_tokens}
+        # Mistral rejects OpenAI's newer name for the limit, and Ollama ignores it.
+        limit = "max_completion_tokens" if endpoint.is_openai else "max_tokens"
+        self._options: dict[str, Any] = {"temperature": 0, limit: endpoint.answer_tokens}
+        self._stopped, self._answered = threading.Event(), 0
         host = urlsplit(endpoint.endpoint).hostname
         self._client = openai.OpenAI(
             base_url=endpoint.endpoint,
             api_key=endpoint.key() or "none",
-            max_retries=RETRIES,
+            # The client's own retries miss a wait that is given in the error's body.
+            max_retries=0,
             timeout=TIMEOUT_SECONDS,
             http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=host not in _LOOPBACK),
         )
@@ -84,33 +93,85 @@ class Chat:
     def close(self) -> None:
         self._client.close()
 
+    def stop_waiting(self) -> None:
+        """Makes the requests that are waiting to be retried fail at once."""
+        self._stopped.set()
+
     def ask(self, turns: Sequence[Turn]) -> Answer:
+        """Retries what may pass. Raises Rejected for this request's fault, and InputError for the setup's."""
         import openai
 
-        started, options, address = time.perf_counter(), self._options, self._endpoint.endpoint
+        address, retry, answered = self._endpoint.endpoint, 0, self._answered
+        while True:
+            options = self._options
+            try:
+                return self._request(turns, options)
+            except openai.APIStatusError as error:
+                if (mended := _mended(options, error.param, failures.reason_in(error.body))) != options:
+                    self._options = mended
+                    continue
+                status, asked = error.status_code, failures.asked_wait(error.response.headers, error.body)
+                spent = failures.is_spent(error.body)
+                wait = None if spent else failures.wait_before_retry(retry, status, asked)
+                failure = self._failure(status, error.body, asked)
+            except openai.APIConnectionError as error:
+                status, wait = None, failures.wait_before_retry(retry)
+                failure = InputError(f"{address} gave no answer in {retry + 1} tries: {error}")
+            if wait is not None and wait >= _WAIT_WORTH_A_WORD:
+                log.info("Waiting %.0f s, since %s", wait, failure)
+            if wait is None or self._stopped.wait(wait):
+                raise failure
+            # Under a rate limit, a request may lose its turn to the others many times while the run goes on.
+            lost_turn = status == 429 and self._answered > answered
+            retry, answered = retry if lost_turn else retry + 1, self._answered
+
+    def _request(self, turns: Sequence[Turn], options: dict[str, Any]) -> Answer:
+        started, address, reply = time.perf_counter(), self._endpoint.endpoint, None
         create: Any = self._client.chat.completions.create
         try:
             reply = create(model=self._model, messages=turns, extra_headers=self._headers, **options)
             choice = reply.choices[0]
-            refusal, text = (
-                choice.message and choice.message.refusal,
-                choice.message and choice.message.content,
-            )
-        except openai.APIStatusError as error:
-            if error.param == "temperature" and "temperature" in options:
-                # Reasoning models take only their own.
-                self._options = {name: x for name, x in options.items() if name != "temperature"}
-                return self.ask(turns)
-            kind = Rejected if error.status_code in (400, 413, 422) else InputError
-            raise kind(f"{address} answered {self._without_key(error.message)[:300]}") from None
-        except openai.APIConnectionError as error:
-            raise InputError(f"{address} gave no answer in {RETRIES + 1} tries: {error}") from None
+            refusal = choice.message and choice.message.refusal
+            text = refusal or _text_of(choice.message and choice.message.content)
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise Rejected(f"{address} answered with something other than a chat completion") from None
+            # OpenRouter sends some errors with status 200.
+            reason = self._reason(getattr(reply, "error", None))
+            raise Rejected(f"{address} answered with {reason or 'no chat completion'}") from None
+        if choice.finish_reason == "error":
+            raise Rejected(f"{address} failed while it answered")
+        self._answered += 1
         ending = "refusal" if refusal else str(choice.finish_reason)
-        return Answer(self._without_key(str(refusal or text or "")), ending, time.perf_counter() - started)
+        return Answer(self._without_key(str(text)), ending, time.perf_counter() - started)
+
+    def _failure(self, status: int, body: Any, asked_wait: float | None) -> InputError:
+        message = f"{self._endpoint.endpoint} answered {status}: {self._reason(body)}"
+        if failures.is_spent(body):
+            message += " (its quota is spent)"
+        elif asked_wait and asked_wait >= 1:
+            message += f" (it asks for a wait of {asked_wait:,.0f} s)"
+        return Rejected(message) if status in (400, 413, 422) else InputError(message)
+
+    def _reason(self, body: Any) -> str:
+        return self._without_key(failures.reason_in(body))[:_LONGEST_REASON]
 
     def _without_key(self, text: str) -> str:
         """Some servers quote the key that they were sent."""
         key = self._endpoint.key() or ""
         return text.replace(key, "[key]") if len(key) > 7 else text
+
+
+def _mended(options: dict[str, Any], parameter: str | None, reason: str) -> dict[str, Any]:
+    """Less what the server objects to. OpenAI's reasoning models do so, through Azure and gateways too."""
+    options = dict(options)
+    if parameter == "temperature" or re.search("['`]temperature['`]", reason):
+        options.pop("temperature", None)
+    if "max_tokens" in options and "max_completion_tokens" in reason:
+        options["max_completion_tokens"] = options.pop("max_tokens")
+    return options
+
+
+def _text_of(content: Any) -> str:
+    """Mistral's reasoning models give a list of parts, of which some are thoughts."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part["type"] == "text")
+    return str(content or "")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -19,6 +20,9 @@ CACHE_NAME = "sibe-answers.sqlite"
 LABELLED, REFUSED, UNREADABLE = "labelled", "refused", "unreadable"
 # So many failures in a row, or before any label, are the setup's fault: more would only cost money.
 _PATIENCE = 30
+# Finish reasons. Gemini sends "content_filter: PROHIBITED_CONTENT", or its own name for the filter alone.
+_REFUSAL = re.compile("refusal|content_filter|safety|prohibited_content|blocklist|spii|recitation", re.I)
+_CUT_SHORT = ("length", "model_length", "max_tokens")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,11 +32,15 @@ class Verdict:
     answer: Answer
 
 
+def _is_cut(answer: Answer) -> bool:
+    return answer.ending.lower() in _CUT_SHORT
+
+
 def _verdict(answer: Answer) -> Verdict:
-    if answer.ending in ("refusal", "content_filter"):
+    if _REFUSAL.match(answer.ending):
         return Verdict(None, REFUSED, answer)
     # An answer that was cut short may be the start of any sentence.
-    label = None if answer.ending == "length" else label_in(answer.text)
+    label = None if _is_cut(answer) else label_in(answer.text)
     return Verdict(label, UNREADABLE if label is None else LABELLED, answer)
 
 
@@ -53,7 +61,7 @@ def label_texts(
         stored = stack.enter_context(stored_answers(cache))
         verdicts = {key: _verdict(answer) for key in keys if (answer := stored.get(key))}
         # A higher limit may let these finish.
-        verdicts = {key: each for key, each in verdicts.items() if each.answer.ending != "length"}
+        verdicts = {key: each for key, each in verdicts.items() if not _is_cut(each.answer)}
         if not _any_label(verdicts):
             # They came from a setup that didn't work, which may have been mended.
             verdicts = {}
@@ -68,6 +76,7 @@ def label_texts(
         # After Ctrl-C the pool waits for the requests in flight, which are paid for.
         stack.callback(_keep_answered, running, stored)
         pool = stack.enter_context(ThreadPoolExecutor(endpoint.parallel))
+        stack.callback(chat.stop_waiting)
         bar = stack.enter_context(progress_bar("Labelling", len(waiting), "text"))
         unsent = iter(waiting.items())
         failure: InputError | None = None
@@ -91,7 +100,8 @@ def label_texts(
                     if rejected.issuperset(range(place - _PATIENCE + 1, place)):
                         failure = error
                 except InputError as error:
-                    failure = error
+                    failure = failure or error
+                    chat.stop_waiting()
                 bar.update()
     if failure:
         raise InputError(
@@ -99,7 +109,7 @@ def label_texts(
         )
     if not _any_label(verdicts):
         last = [*verdicts.values()][-1].answer
-        advice = "raise --answer_tokens" if last.ending == "length" else "check the endpoint and the model"
+        advice = "raise --answer_tokens" if _is_cut(last) else "check the endpoint and the model"
         raise InputError(
             f"{model} gave no label ({outcomes([*verdicts.values()])}): {advice}."
             f" The last answer was {last.text[:300]!r}."

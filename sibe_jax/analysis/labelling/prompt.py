@@ -17,8 +17,9 @@ _INSTRUCTIONS = (
     " and no if not."
 )
 _ANSWERS = ("no", "yes")
-# Local reasoning models think aloud first.
-_ANSWER = re.compile(r"(?:\s*<think>.*?</think>)?[\s*_`'\"]*(no|yes)[\s*_`'\".!]*", re.IGNORECASE | re.DOTALL)
+# Reasoning models think aloud first. The opening tag is often in the chat template, and so not in the answer.
+_END_OF_THOUGHT = re.compile(r"</(?:think|thinking|thought)>|\[/think\]", re.IGNORECASE)
+_ANSWER = re.compile(r"[\s*_`'\"]*(no|yes)[\s*_`'\".!]*", re.IGNORECASE)
 
 Turn = dict[str, str]
 Example = tuple[str, int]
@@ -39,7 +40,7 @@ def _question(text: str) -> Turn:
 
 def label_in(answer: str) -> int | None:
     """Only the bare word counts: "No, I can't help with that" is no label."""
-    found = _ANSWER.fullmatch(answer)
+    found = _ANSWER.fullmatch(_END_OF_THOUGHT.split(answer)[-1])
     return _ANSWERS.index(found[1].casefold()) if found else None
 
 

@@ -47,7 +47,8 @@ def _failure(repository: str, revision: str | None, error: Exception, what: str 
     from huggingface_hub import constants, errors
 
     name = f"{what} {repository}@{revision}" if revision else f"{what} {repository}"
-    if isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
+    was_answered = isinstance(error.__cause__, errors.HfHubHTTPError)
+    if isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled) and not was_answered:
         cause = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else "the hub can't be reached"
         return CacheMiss(
             f"{name} is not in the Hugging Face cache ({constants.HF_HUB_CACHE}), and could not be fetched"
