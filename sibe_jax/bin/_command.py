@@ -26,6 +26,14 @@ HELP = {
     "belief_column": "A two-valued column of the input that stands in for the classifier.",
     "group_column": "A column of true groups to score the archetypes against.",
     "text_column": "The column of texts, if it isn't found by itself.",
+    "chat_column": "The column of chats' names, likewise.",
+    "date_column": "The column of dates, likewise. With no name, dates are left out.",
+    "id_column": "The column of messages' ids, likewise.",
+    "author_column": "The column of senders' ids or names, likewise. Only arbitrary numbers are kept.",
+    "encoding": "The encoding of text files that aren't UTF-8, such as cp1252 or utf-16.",
+    "labelled_text_column": "The labelled file's column of texts, where it isn't --text_column.",
+    "labelled_sheet": "The labelled file's sheet, where it isn't --sheet.",
+    "labelled_encoding": "The labelled file's encoding, where it isn't --encoding.",
     "label_column": "The labelled file's column of labels, if it isn't found by itself.",
     "positive_label": "The class name that means conspiratorial.",
     "include_private_chats": "Also read the private chats of a Telegram account export.",
@@ -49,7 +57,12 @@ HELP = {
     "profile": "A folder for a trace of JAX's work.",
     "config": "default, paper, small, multilingual or FILE.py. Change any setting with --config.NAME=VALUE.",
 }
-READING = ("text_column", "include_private_chats", "date_order", "sheet", "since", "until", "chats")
+READING = (
+    *("text_column", "chat_column", "date_column", "id_column", "author_column", "encoding"),
+    *("include_private_chats", "date_order", "sheet", "since", "until", "chats"),
+)
+LABELLED = ("label_column", "positive_label", "labelled_text_column", "labelled_sheet", "labelled_encoding")
+LABELLED_ALONE = ("text_column", "sheet", "encoding", *LABELLED)  # For a command with no --input.
 QUERYING = ("endpoint", "key_variable", "shots", "parallel", "answer_tokens")
 HOSTS = ("coordinator", "hosts", "host_id", "cluster", "profile")
 _SWITCHES = ("include_private_chats", "no_text", "undo", "replace", "random_weights", "tuned")
@@ -93,7 +106,10 @@ class Arguments:
         from sibe_jax.corpus import ReadOptions
 
         names = [field.name for field in dataclasses.fields(ReadOptions)]
-        return ReadOptions(**{name: getattr(self, name) for name in names if name in self._values})
+        given = {name: getattr(self, name) for name in names if name in self._values}
+        if "input" not in self._values:  # So --text_column can only mean the labelled file's.
+            given["labelled_text_column"] = self.labelled_text_column or self.text_column
+        return ReadOptions(**given)
 
     @property
     def server(self) -> "Endpoint":

@@ -5,7 +5,7 @@ Writes Markdown, CSV, LaTeX and a plot to ablations/ in the workdir. An interrup
 Example: sibe ablate --workdir=runs/first --grid='gnn.margin=0.5,1;graph.neighbours=10,20' --seeds=3
 """
 
-from sibe_jax.bin._command import HOSTS, Arguments, Command
+from sibe_jax.bin._command import HOSTS, LABELLED_ALONE, Arguments, Command
 
 
 def _act(flags: Arguments) -> str:
@@ -20,7 +20,7 @@ COMMAND = Command(
     __doc__,
     _act,
     ["workdir"],
-    ["config", "text_column", "label_column", "positive_label", "sheet", *HOSTS],
+    ["config", *LABELLED_ALONE, *HOSTS],
     {
         "tables": "Any of losses (Table A3), clustering (Table A2) and steps (paper to default)."
         " Without --grid, the first two by default.",

@@ -3,7 +3,7 @@
 Example: sibe finetune --config=small --labelled=coded.csv --workdir=runs/first
 """
 
-from sibe_jax.bin._command import HOSTS, Arguments, Command
+from sibe_jax.bin._command import HOSTS, LABELLED_ALONE, Arguments, Command
 
 
 def _act(flags: Arguments) -> str:
@@ -16,7 +16,7 @@ COMMAND = Command(
     __doc__,
     _act,
     ["labelled", "workdir"],
-    ["config", "text_column", "label_column", "positive_label", "sheet", *HOSTS],
+    ["config", *LABELLED_ALONE, *HOSTS],
 )
 
 if __name__ == "__main__":

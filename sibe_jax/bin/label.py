@@ -5,7 +5,7 @@ It sends their text to the endpoint that you name, with contact details masked.
 Example: sibe label --input=result.json --endpoint=http://localhost:8080/v1 --model=NAME --output=labels.csv
 """
 
-from sibe_jax.bin._command import QUERYING, READING, Arguments, Command
+from sibe_jax.bin._command import LABELLED, QUERYING, READING, Arguments, Command
 
 
 def _act(flags: Arguments) -> str:
@@ -21,7 +21,7 @@ COMMAND = Command(
     __doc__,
     _act,
     ["input", "endpoint", "model", "output"],
-    [*QUERYING, "label_column", "positive_label", *READING],
+    [*QUERYING, *LABELLED, *READING],
     {
         "model": "The model's name at that endpoint.",
         "output": "The CSV file to write. It must not exist yet.",

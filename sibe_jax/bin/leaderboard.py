@@ -5,7 +5,7 @@ TF-IDF with logistic regression is always in it. An interrupted run resumes.
 Example: sibe leaderboard --labelled=coded.csv --models=small,FacebookAI/roberta-base --workdir=runs/models
 """
 
-from sibe_jax.bin._command import QUERYING, Arguments, Command
+from sibe_jax.bin._command import LABELLED_ALONE, QUERYING, Arguments, Command
 
 
 def _act(flags: Arguments) -> str:
@@ -28,7 +28,7 @@ COMMAND = Command(
     __doc__,
     _act,
     ["labelled", "models", "workdir"],
-    ["config", "text_column", "label_column", "positive_label", "sheet", *QUERYING],
+    ["config", *LABELLED_ALONE, *QUERYING],
     {
         "labelled": "A file of texts and labels.",
         "models": "Separated by commas: a model or recipe to fine-tune, lora:MODEL, trained:CLASSIFIER,"

@@ -5,7 +5,7 @@ Belief comes from exactly one of --labelled, --classifier and --belief_column.
 Example: sibe run --config=small --input=result.json --labelled=coded.csv --workdir=runs/first
 """
 
-from sibe_jax.bin._command import HOSTS, READING, Arguments, Command
+from sibe_jax.bin._command import HOSTS, LABELLED, READING, Arguments, Command
 
 
 def _act(flags: Arguments) -> str:
@@ -28,8 +28,7 @@ COMMAND = Command(
         "k",
         "no_text",
         "lexicon",
-        "label_column",
-        "positive_label",
+        *LABELLED,
         "group_column",
         *READING,
         *HOSTS,

@@ -1,18 +1,66 @@
 """Which files' chats are one chat, and a name of its own for each."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import PurePath
+from functools import cache
+from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from sibe_jax.corpus.dates import UNDATED
+from sibe_jax.corpus.files import uncompressed
+from sibe_jax.corpus.formats.telegram import PRIVATE_TYPES
 from sibe_jax.corpus.overlaps import Rows, first_alike
-from sibe_jax.corpus.records import Chat
+from sibe_jax.corpus.records import Chat, Source, as_name, as_text
+from sibe_jax.corpus.senders import PRINTED_PEER
 
 PRIVATE_NAME = "Private chat"
+_SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}(-[0-9a-f]+)?")  # As Hugging Face names them.
 _QUARTER_HOUR = 900 * 10**6  # Time zones differ by multiples of it.
+
+
+class ChatFinder:
+    """From a file's cells to one object for all of a chat's messages."""
+
+    def __init__(self, path: Source) -> None:
+        self.path, self.file = path, _file_chat(path)
+        self._chat, self._from_text = cache(self._new_chat), cache(self._read_text)
+
+    def __call__(self, cell: Any, otherwise: Chat | None) -> Chat:
+        found = self._from_object(cell) if isinstance(cell, dict) else self._from_text(as_text(cell))
+        return found or otherwise or self.file
+
+    def _new_chat(self, name: str, chat_id: str, private: bool) -> Chat | None:
+        return Chat(str(self.path), "column", name, chat_id, private) if name or chat_id else None
+
+    def _from_object(self, peer: dict[str, Any]) -> Chat | None:
+        private = bool(peer.get("user_id")) or peer.get("type") in ("private", *PRIVATE_TYPES)
+        return self._chat(as_name(title_of(peer)), _peer_id(peer), private)
+
+    def _read_text(self, text: str) -> Chat | None:
+        if peer := PRINTED_PEER.match(text):
+            return self._from_object({peer["key"]: peer["id"]})
+        return self._chat(as_name(text), "", False)
+
+
+def title_of(value: Any) -> Any:
+    return value.get("name") or value.get("title") or _peer_id(value) if isinstance(value, dict) else value
+
+
+def _peer_id(peer: dict[str, Any]) -> str:
+    return as_text(next(filter(None, map(peer.get, ("channel_id", "chat_id", "user_id", "id"))), None))
+
+
+def _file_chat(path: Source) -> Chat:
+    """The chat of records that name none. A data set's shards share one, named after their split."""
+    name = uncompressed(path).stem
+    if not (shard := _SHARD.fullmatch(name)):
+        return Chat(str(path), "file", name)
+    folder = Path(str(path)).absolute().parent
+    return Chat(str(folder / shard[1]), "file", folder.name if shard[1] == "data" else shard[1])
 
 
 def reconcile(parts: Sequence[Chat], rows: Rows) -> Int[np.ndarray, " parts"]:
@@ -41,6 +89,12 @@ def reconcile(parts: Sequence[Chat], rows: Rows) -> Int[np.ndarray, " parts"]:
         if is_alike and len({parts[number].id for number in both.tolist()} - {""}) < 2:
             chat_of[both] = both[0]
     return chat_of
+
+
+def public_titles(parts: Sequence[Chat], names: Sequence[str]) -> set[str]:
+    """What the files call the chats that aren't private. `names` are from `chat_names`."""
+    pairs = zip(parts, names, strict=True)
+    return {part.name for part, name in pairs if part.kind != "file" and not name.startswith(PRIVATE_NAME)}
 
 
 def chat_names(parts: Sequence[Chat], chat_of: Int[np.ndarray, " parts"]) -> list[str]:

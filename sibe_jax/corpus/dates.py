@@ -1,17 +1,19 @@
 """Dates as tools and people write them, to UTC. A time with no offset is taken as UTC."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from dateutil import parser
 from dateutil.relativedelta import relativedelta
 from jaxtyping import Int
 
-from sibe_jax.corpus.records import Source, as_text, quoted
+from sibe_jax.corpus.records import Source, as_text, is_missing, quoted
 from sibe_jax.errors import InputError
 
 Times = Int[np.ndarray, " messages"]  # Microseconds from 1970.
@@ -23,39 +25,109 @@ _YEAR_LAST = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?!\d),?(
 _UNIX_EPOCH, _SPREADSHEET_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1899, 12, 30, tzinfo=UTC)
 _MONTH = re.compile(r"(?P<year>\d{4})(?:[-/.](?P<month>\d\d?))?")
 _MICROSECOND = timedelta(microseconds=1)
+# Hours ahead of UTC. CST, IST and their like each name several zones, so they are not here.
+_ZONES = {
+    **{
+        "WET": 0,
+        "WEST": 1,
+        "BST": 1,
+        "CET": 1,
+        "MEZ": 1,
+        "CEST": 2,
+        "MESZ": 2,
+        "EET": 2,
+        "EEST": 3,
+        "MSK": 3,
+    },
+    **{"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8},
+    **{
+        "HST": -10,
+        "BRT": -3,
+        "WAT": 1,
+        "CAT": 2,
+        "SAST": 2,
+        "EAT": 3,
+        "PKT": 5,
+        "WIB": 7,
+        "SGT": 8,
+        "HKT": 8,
+    },
+    **{
+        "JST": 9,
+        "KST": 9,
+        "AWST": 8,
+        "ACST": 9.5,
+        "ACDT": 10.5,
+        "AEST": 10,
+        "AEDT": 11,
+        "NZST": 12,
+        "NZDT": 13,
+    },
+}
+_REGION = re.compile(r"[ \[]([A-Z][a-z]+(?:/[A-Z][A-Za-z_-]+)+)\]?$")  # Such as Europe/Berlin.
 
 
-def parse_dates(path: Source, places: Sequence[str], values: Sequence[Any], order: str | None) -> Times:
-    times = []
-    for place, value in zip(places, values, strict=True):
-        text = as_text(value).strip()
-        try:
+class DateColumn:
+    """One file's dates. A few that can't be read are left blank; many mean that the column is misread."""
+
+    def __init__(self, path: Source, order: str | None) -> None:
+        self.path, self.order = path, order
+        self._read = self._failed = self._swapped = 0
+        self._example = ""
+
+    def parse(self, places: Sequence[str], values: Sequence[Any]) -> Times:
+        times = []
+        for place, value in zip(places, values, strict=True):
+            text = as_text(value).strip()
             if len(text) == 10 and text.isdecimal() and text[0] != "0":  # Unix time, in most exports.
                 times.append(int(text) * 1_000_000)
             else:
-                times.append(_time(_parse(text, order or "dmy")) if text else UNDATED)
-        except (ValueError, OverflowError) as error:
-            raise InputError(
-                f"{path}, {place}: can't read the date {quoted(text)}; "
-                "write it like 2024-01-31 18:05:00+01:00, or leave it blank."
-            ) from error
-    return np.array(times, np.int64)
+                times.append(UNDATED if not text or is_missing(text) else self._time(place, text))
+        self._read += len(times) - times.count(UNDATED)
+        return np.array(times, np.int64)
+
+    def check(self) -> None:
+        total = self._read + self._failed
+        # Where day and month are swapped in some rows, others of those rows were read as wrong days.
+        if self._swapped > max(1, total / 100):
+            advice = "write them all in one order of day and month, and check --date_order"
+        elif self._failed > max(1, total / 5) or self._failed >= max(1, total / 2):
+            advice = (
+                "write them like 2024-01-31 18:05:00+01:00, name another column with --date_column, "
+                "or go without dates with --date_column="
+            )
+        else:
+            return
+        raise InputError(f"{self.path}, {self._example}; {self._failed:,} of {total:,} fail, so {advice}.")
+
+    def _time(self, place: str, text: str) -> int:
+        try:
+            date = _parse(text, self.order or "dmy")
+            # Programs write the first, the last or Unix's first day for no date.
+            return _time(date) if 1 < date.year < 9999 and date != _UNIX_EPOCH else UNDATED
+        except (ValueError, OverflowError):
+            self._failed += 1
+            self._swapped += infer_order([text])[0] not in (None, self.order)
+            self._example = self._example or f"{place}: can't read the date {quoted(text)}"
+            return UNDATED
 
 
 def infer_order(values: Sequence[Any]) -> tuple[str | None, int | None]:
-    """The order of day and month if a date settles it, or else the position of a date that needs it.
+    """The order of day and month if dates settle it, or else the position of a date that needs it.
 
     One date such as 31/01/2024 settles a whole file. 31/01/24 doesn't: its year could come first.
     """
-    doubtful = []
+    votes, doubtful = Counter[str](), []
     for position, value in enumerate(values):
         if isinstance(value, str) and not value.isdecimal() and (match := _YEAR_LAST.match(value.strip())):
             first, second, has_century = int(match[1]), int(match[2]), len(match[3]) == 4
+            if not 0 < min(first, second) <= 12 or max(first, second) > 31:
+                continue  # No date in either order, such as 99/99/9999.
             if has_century and max(first, second) > 12:
-                return "dmy" if first > 12 else "mdy", None
-            if first != second or not has_century:
+                votes["dmy" if first > 12 else "mdy"] += 1
+            elif first != second or not has_century:
                 doubtful.append(position)
-    return None, min(doubtful, default=None)
+    return (votes.most_common(1)[0][0], None) if votes else (None, min(doubtful, default=None))
 
 
 def ambiguous(place: str, value: Any) -> InputError:
@@ -102,8 +174,18 @@ def _parse(text: str, order: str) -> datetime:
     if match := _YEAR_LAST.match(text):
         day, month = (match[1], match[2]) if order == "dmy" else (match[2], match[1])
         text = f"{match[3] if len(match[3]) == 4 else '20' + match[3]}-{month:0>2}-{day:0>2}{match[4]}"
-    date = _from_words(text)
-    return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
+    region = _REGION.search(text) if "/" in text else None
+    date = _from_words(text[: region.start()] if region else text)
+    if not date.tzinfo:
+        date = date.replace(tzinfo=_region(region[1]) if region else UTC)
+    return date.astimezone(UTC)
+
+
+def _region(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, OSError):
+        raise ValueError(name) from None
 
 
 def _from_number(number: float) -> datetime:
@@ -119,6 +201,7 @@ def _from_words(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     text = re.sub(r"(UTC|GMT)(?=[+-])", "", text)  # dateutil reads UTC+2 the POSIX way, as two hours behind.
+    text = re.sub(r" \([^()]+\)$", "", text) if re.search(r"[+-]\d{4} \(", text) else text  # JavaScript's.
     # dateutil guesses a missing year, month or day, and their order; opposite guesses show the doubt.
     first = parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_offset)
     second = parser.parse(
@@ -130,6 +213,8 @@ def _from_words(text: str) -> datetime:
 
 
 def _offset(name: str | None, seconds: int | None) -> Any:
-    if name and seconds is None:  # CST, IST and their like each name several zones.
+    if not name or seconds is not None:
+        return seconds
+    if name not in _ZONES:
         raise ValueError(name)
-    return seconds
+    return int(_ZONES[name] * 3600)

@@ -7,10 +7,10 @@ import lzma
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from io import BufferedReader, TextIOWrapper
+from io import BufferedReader, BytesIO, TextIOWrapper
 from pathlib import PurePath, PurePosixPath
 from typing import Any
 
@@ -44,8 +44,22 @@ def format_of(path: Source | PurePath) -> str:
     return uncompressed(path).suffix.lower() or (".jsonl" if path.suffix.lower() == ".zst" else "")
 
 
+def check_encoding(encoding: str | None, flag: str) -> None:
+    try:
+        TextIOWrapper(BytesIO(), encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(f"{flag} is {encoding!r}; use a name such as utf-8, utf-16 or cp1252.") from None
+
+
+def undecodable(path: Source | str, encoding: str | None, near: bytes = b"") -> InputError:
+    return InputError(
+        f"{path}: not {encoding or 'UTF-8'}{f' near {near!r}' if near else ''}; give its encoding with "
+        "--encoding, such as cp1252 for Excel's plain CSV in Western Europe or utf-16 for its Unicode Text."
+    )
+
+
 @contextmanager
-def open_bytes(path: Source) -> Iterator[BufferedReader]:
+def open_bytes(path: Source, encoding: str | None = None) -> Iterator[BufferedReader]:
     """Decompressed bytes, past any BOM. Failures while they are read become an `InputError`."""
     try:
         with ExitStack() as stack:
@@ -61,18 +75,20 @@ def open_bytes(path: Source) -> Iterator[BufferedReader]:
                 raise InputError(f"{path}: the file is empty; export it again or leave it out.")
             yield stream
     except UnicodeDecodeError as error:
-        near = error.object[max(error.start - 20, 0) : error.end + 20]
-        raise InputError(f"{path}: not UTF-8 near {near!r}; save it as UTF-8 (Excel: CSV UTF-8).") from error
+        raise undecodable(path, encoding, error.object[max(error.start - 20, 0) : error.end + 20]) from error
+    except UnicodeError as error:
+        raise undecodable(path, encoding) from error
     except _DAMAGE as error:
         cause = " ".join(str(error).split())
         raise InputError(f"{path}: can't be read ({cause}); check that it is whole and readable.") from error
 
 
-def read_lines(path: Source) -> Iterator[str]:
-    with open_bytes(path) as stream, TextIOWrapper(stream, encoding="utf-8", newline="") as text:
+def read_lines(path: Source, encoding: str | None = None) -> Generator[str, None, None]:
+    """The file's lines with their endings, decoded as `encoding` or else as UTF-8."""
+    with open_bytes(path, encoding) as stream, TextIOWrapper(stream, encoding or "utf-8", newline="") as text:
         for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(
                     f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters; shorten it."
                 )
-            yield line
+            yield line.removeprefix("\ufeff")  # Files joined end to end have a BOM each.

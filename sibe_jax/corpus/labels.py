@@ -7,11 +7,19 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from sibe_jax.corpus.records import Source, as_text, quoted
+from sibe_jax.corpus.records import Source, as_text, is_missing, quoted
 from sibe_jax.errors import InputError
 
 _SYNONYMS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 _NEGATIVES = {"0", "-1"}
+
+
+def is_blank(value: Any, positive_label: str | None) -> bool:
+    """`none` and `unknown` can also be classes, but only where classes have names."""
+    text = as_text(value).strip().casefold()
+    return is_missing(text) and not (
+        positive_label and text in ("none", "unknown", positive_label.casefold())
+    )
 
 
 def parse_labels(cells: Sequence[tuple[Source, str, Any]], positive_label: str | None) -> list[int]:

@@ -1,113 +1,235 @@
 """Records with their columns understood."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sibe_jax.corpus.columns import Columns, normal_name
-from sibe_jax.corpus.files import uncompressed
+from sibe_jax.corpus.chats import ChatFinder, title_of
+from sibe_jax.corpus.columns import ROLES, VAGUE_DATES, Columns, plain_name
 from sibe_jax.corpus.formats import read_records
-from sibe_jax.corpus.formats.telegram import PRIVATE_TYPES, joined_text
+from sibe_jax.corpus.formats.telegram import is_formatted, joined_text
 from sibe_jax.corpus.options import ReadOptions
-from sibe_jax.corpus.records import Chat, Dropped, Source, as_name, as_text
+from sibe_jax.corpus.records import (
+    NO_TEXT,
+    NOBODY,
+    Chat,
+    Dropped,
+    Post,
+    Record,
+    Sender,
+    Source,
+    as_name,
+    as_text,
+    quoted,
+)
+from sibe_jax.corpus.senders import Senders, sender_of
 from sibe_jax.errors import InputError
 
 MAX_TEXT_CHARACTERS = 1_000_000
 _RECORDS_TO_FIND_COLUMNS = 100_000  # JSON objects can omit keys, so one record proves nothing.
 _REDDIT_TOMBSTONES = ("[deleted]", "[removed]")
-_ROLES = ("text", "title", "id", "chat", "date", "label", "belief", "group")
-# One of Telethon's peers, as a table holds it.
-_PRINTED_PEER = re.compile(
-    r"""(?:Peer\w+\(|\{).*?\b(?P<key>(?:user|chat|channel)_id)['"]?[=:] ?(?P<id>\d+)"""
-)
+_BUILT_IN = ("text", "id", "chat", "date", "author")  # The roles that an export fills by itself.
+_WITHOUT_COLUMN = {"id": "the row's number", "chat": "the file's name"}
+_TEXT_LIKE_NAME = re.compile(r"(text|message|content|body)$")
+_PROSE = re.compile(r"[^\W\d] [^\W\d]+ [^\W\d]")
 
 
 class Message(NamedTuple):
     place: str
+    row: int  # Among all the input's records.
     id: str
     has_id: bool  # Or else `id` is the row's number.
     chat: Chat
     text: str
     date: Any
+    sender: int  # A place among the `Senders`.
     label: Any
     belief: Any
     group: str | None
 
 
-def read_messages(
-    path: Source, options: ReadOptions, required: Sequence[str], dropped: Counter[str]
-) -> Iterator[Message]:
-    """The messages of a file that have text. Counts the others in `dropped`."""
-    columns, chat_of = Columns(path, options), _chat_finder(path)
-    unseen = dict.fromkeys(["text", *required])
-    header: tuple[str, ...] = ()
+class Tally:
+    """What is learned while an input's files are read, beside their messages."""
 
-    @lru_cache(maxsize=1024)
-    def locate(names: tuple[str, ...]) -> tuple[itemgetter, bool]:
-        """Picks `_ROLES` from a record's values and a last blank; and whether the text could be Reddit's."""
-        positions = columns.locate(names)
-        for role in positions:
-            unseen.pop(role, None)
-        is_post = "text" in positions and normal_name(names[positions["text"]]) in ("body", "selftext")
-        return itemgetter(*(positions.get(role, -1) for role in _ROLES)), is_post
+    def __init__(self) -> None:
+        self.records = 0
+        self.dropped: Counter[str] = Counter()
+        self.senders = Senders()
+        self.columns: dict[str, set[str]] = defaultdict(set)
+        self.shard_rows: Counter[str] = Counter()  # A data set's rows are numbered on through its shards.
 
-    for count, record in enumerate(read_records(path, options)):
-        if isinstance(record, Dropped):
-            dropped[record.reason] += record.messages
-            continue
-        place, number, names, values = record
-        header, (pick, is_post) = header or names, locate(names)
-        if unseen and count >= _RECORDS_TO_FIND_COLUMNS:
-            break
-        text, title, own_id, chat, date, label, belief, group = pick((*values, ""))
-        if not isinstance(text, str) and isinstance(text := joined_text(text), dict):
-            raise InputError(f"{path}, {place}: the text is an object; name another --text_column.")
-        text = as_text(text)
-        removed = is_post and text.strip() in _REDDIT_TOMBSTONES
-        if removed or title:
-            text = "\n\n".join(filter(None, (as_text(title), "" if removed else text)))
-        if len(text) > MAX_TEXT_CHARACTERS:
-            raise InputError(
-                f"{path}, {place}: the text is over {MAX_TEXT_CHARACTERS:,} characters; split it."
+    def column_sources(self) -> dict[str, list[str]]:
+        return {role: sorted(sources) for role, sources in self.columns.items() if sources}
+
+
+class _Layout(NamedTuple):
+    pick: itemgetter  # The `ROLES`, from a record's values and a last blank.
+    sender_names: list[int]
+    is_post: bool  # The text could be Reddit's.
+    spare: list[int]  # The columns with no role.
+
+
+class MessageReader:
+    """The messages of one file that have text. The other records are counted in the tally."""
+
+    def __init__(
+        self,
+        path: Source,
+        options: ReadOptions,
+        tally: Tally,
+        required: Sequence[str] = (),
+        optional: Sequence[str] = (),
+    ) -> None:
+        """The `required` roles must have a column, as must those that the options name, unless `optional`."""
+        self.path, self.options, self.tally = path, options, tally
+        self.columns, self.chat_of = Columns(path, options), ChatFinder(path)
+        self.taken: dict[str, set[str]] = defaultdict(set)  # The columns that each role came from.
+        self._unseen = {
+            role: None for role in ("text", *required, *self.columns.chosen) if role not in optional
+        }
+        self._named = {role: self.columns.names[role][0] for role in (*required, *self.columns.chosen)}
+        self._header: tuple[str, ...] = ()
+        self._is_export = False
+        self._other_texts: Counter[str] = Counter()  # Columns that hold words where the text is blank.
+        self._layout = lru_cache(maxsize=1024)(self._find_layout)
+
+    def __iter__(self) -> Iterator[Message]:
+        tally, first_row, kept = self.tally, self.tally.records, 0
+        offset = tally.shard_rows[self.chat_of.file.origin]
+        for row, record in enumerate(read_records(self.path, self.options), first_row):
+            tally.records = row + 1
+            if isinstance(record, Dropped):
+                tally.senders.place(record.sender)
+                tally.dropped[record.reason] += bool(record.reason)
+                continue
+            cells = self._from_post(record) if isinstance(record, Post) else self._from_record(record)
+            if self._unseen and row - first_row >= _RECORDS_TO_FIND_COLUMNS:
+                break
+            text, own_id, chat, date, sender, label, belief, group = cells
+            place = tally.senders.place(sender)
+            if not text or text.isspace():
+                tally.dropped["deleted or removed posts" if text is None else NO_TEXT] += 1
+                continue
+            if len(text) > MAX_TEXT_CHARACTERS:
+                raise InputError(
+                    f"{self.path}, {record.place}: "
+                    f"the text is over {MAX_TEXT_CHARACTERS:,} characters; split it."
+                )
+            own_id = str(own_id) if type(own_id) is int else as_text(own_id).strip().removesuffix(".0")
+            group = None if group == "" else as_name(title_of(group)) or None
+            shown_id, kept = own_id or str(record.number + offset), kept + 1
+            yield Message(
+                record.place, row, shown_id, bool(own_id), chat, text, date, place, label, belief, group
             )
-        if not text or text.isspace():
-            dropped["deleted or removed posts" if removed else "messages with no text"] += 1
-            continue
-        own_id = str(own_id) if type(own_id) is int else as_text(own_id).strip().removesuffix(".0")
-        chat = chat if isinstance(chat, Chat) else chat_of(chat)
-        group = None if group == "" else as_name(_title(group)) or None
-        yield Message(place, own_id or str(number), bool(own_id), chat, text, date, label, belief, group)
-    if unseen and header:
-        raise columns.missing(next(iter(unseen)), header)
+        tally.shard_rows[self.chat_of.file.origin] += tally.records - first_row
+        self._check(kept)
+        self._note_columns()
+
+    def has_vague_dates(self) -> bool:
+        """Whether the dates' column was taken by a name that often means something else."""
+        names = {plain_name(name) for name in self.taken.get("date", ())}
+        return bool(names) and "date" not in self._named and names <= set(VAGUE_DATES)
+
+    def _from_post(self, post: Post) -> tuple[Any, ...]:
+        """Its text, id, chat, date, sender, label, belief and group."""
+        if not self._is_export:
+            self._is_export, self._header = True, self._header or tuple(post.fields) or _BUILT_IN
+            self._unseen = {role: None for role in self._unseen if role not in _BUILT_IN}
+        if not self._named:
+            return as_text(post.text), post.id, post.chat, post.date, post.sender, "", "", ""
+        fields = {plain_name(key): value for key, value in post.fields.items()}
+        built_in = {"chat": post.chat.name, "id": post.id, "date": post.date}
+        cells = {}
+        for role, name in self._named.items():
+            if name in fields or (name in built_in and role not in _BUILT_IN):
+                cells[role] = fields.get(name, built_in.get(name))
+                self._unseen.pop(role, None)
+                self.taken[role].add(self.columns.chosen.get(role, name))
+        return (
+            self._text(cells.get("text") or post.text, post.place),
+            cells.get("id", post.id),
+            self.chat_of(cells.get("chat"), post.chat),
+            cells.get("date", post.date),
+            _chosen_sender(cells["author"], post.sender.names) if "author" in cells else post.sender,
+            *(cells.get(role, "") for role in ("label", "belief", "group")),
+        )
+
+    def _from_record(self, record: Record) -> tuple[Any, ...]:
+        """As `_from_post`. The text of a removed post is None."""
+        layout, values = self._layout(record.names), record.values
+        if len(values) < len(record.names):
+            values = [*values, *[""] * (len(record.names) - len(values))]
+        text, title, own_id, chat, date, author, label, belief, group = layout.pick((*values, ""))
+        text = self._text(text, record.place)
+        if not title and not text.strip():
+            self._note_other_texts((record.names[position], values[position]) for position in layout.spare)
+        removed = layout.is_post and text.strip() in _REDDIT_TOMBSTONES
+        if removed or title:
+            text = "\n\n".join(filter(None, (as_text(title), "" if removed else text))) or None
+        sender = NOBODY
+        if layout.sender_names or author != "":
+            names = [values[position] for position in layout.sender_names]
+            sender = _chosen_sender(author, names) if "author" in self._named else sender_of(author, names)
+        return text, own_id, self.chat_of(chat, record.chat), date, sender, label, belief, group
+
+    def _text(self, cell: Any, place: str) -> str:
+        if isinstance(cell, list | dict):
+            if not is_formatted(cell):
+                kind = "a list" if isinstance(cell, list) else "an object"
+                raise InputError(
+                    f"{self.path}, {place}: the text is {kind}; "
+                    "give each message as one string, or name another --text_column."
+                )
+            cell = joined_text(cell)
+        return as_text(cell)
+
+    def _find_layout(self, names: tuple[str, ...]) -> _Layout:
+        positions, sender_names = self.columns.locate(names), self.columns.sender_names(names)
+        self._header = self._header or names
+        for role, position in positions.items():
+            self._unseen.pop(role, None)
+            self.taken[role].add(names[position].strip())
+        used = {*positions.values(), *sender_names}
+        return _Layout(
+            itemgetter(*(positions.get(role, -1) for role in ROLES)),
+            [position for position in sender_names if position != positions.get("text")],
+            "text" in positions and plain_name(names[positions["text"]]) in ("body", "selftext"),
+            [position for position in range(len(names)) if position not in used],
+        )
+
+    def _note_other_texts(self, cells: Iterable[tuple[str, Any]]) -> None:
+        for name, cell in cells:
+            is_words = isinstance(cell, str) and cell.strip()
+            if is_words and (_TEXT_LIKE_NAME.search(plain_name(name)) or _PROSE.search(cell[:200])):
+                self._other_texts[name] += 1
+
+    def _check(self, kept: int) -> None:
+        if self._unseen and self._header:
+            raise self.columns.missing(next(iter(self._unseen)), self._header)
+        most = max(self._other_texts.values(), default=0)
+        # Where the user chose the column, it has only to hold something.
+        if most > 9 * kept and not (kept and "text" in self._named):
+            others = " or ".join(quoted(name) for name, count in self._other_texts.most_common(3))
+            raise InputError(
+                f"{self.path}: the column {quoted(min(self.taken['text']))} is empty in "
+                f"{'nearly ' * bool(kept)}every row, while {others} is not; "
+                "name the right one with --text_column."
+            )
+
+    def _note_columns(self) -> None:
+        if not self._header:
+            return
+        for role in ROLES:
+            sources = {repr(name) for name in self.taken.get(role, ())}
+            if not sources and role in _BUILT_IN:
+                sources = {"the export's own" if self._is_export else _WITHOUT_COLUMN.get(role, "none")}
+            if role != "label" or role in self._named:
+                self.tally.columns[role] |= sources
 
 
-def _title(value: Any) -> Any:
-    return value.get("name") or value.get("title") or _peer_id(value) if isinstance(value, dict) else value
-
-
-def _peer_id(peer: dict[str, Any]) -> str:
-    return as_text(next(filter(None, map(peer.get, ("channel_id", "chat_id", "user_id", "id"))), None))
-
-
-def _chat_finder(path: Source) -> Callable[[Any], Chat]:
-    """From a cell to one object for all of a chat's messages."""
-
-    @cache
-    def chat(name: str, chat_id: str, private: bool) -> Chat:
-        if not name and not chat_id:
-            return Chat(str(path), "file", uncompressed(path).stem)
-        return Chat(str(path), "column", name, chat_id, private)
-
-    def from_object(peer: dict[str, Any]) -> Chat:
-        private = bool(peer.get("user_id")) or peer.get("type") in ("private", *PRIVATE_TYPES)
-        return chat(as_name(_title(peer)), _peer_id(peer), private)
-
-    @cache
-    def from_text(text: str) -> Chat:
-        peer = _PRINTED_PEER.match(text)
-        return from_object({peer["key"]: peer["id"]}) if peer else chat(as_name(text), "", False)
-
-    return lambda cell: from_object(cell) if isinstance(cell, dict) else from_text(as_text(cell))
+def _chosen_sender(author: Any, names: Sequence[Any]) -> Sender:
+    """A column that the user names can hold ids or names, so its cell counts as both."""
+    return sender_of(author, [*names, author])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sibe_jax.corpus.dates import UNDATED, span
+from sibe_jax.corpus.files import check_encoding
 from sibe_jax.errors import InputError
 
 
@@ -19,8 +20,20 @@ class ReadOptions:
     since: str | None = None
     until: str | None = None  # With the whole of its day, month or year.
     chats: str | None = None  # Names, separated by commas.
+    # Each is found by its usual names if None. An empty name says that there is no such column.
+    chat_column: str | None = None
+    date_column: str | None = None
+    id_column: str | None = None
+    author_column: str | None = None
+    encoding: str | None = None  # Any that Python knows. None is UTF-8.
+    # For the labelled file, where it differs from the input.
+    labelled_text_column: str | None = None
+    labelled_sheet: str | None = None
+    labelled_encoding: str | None = None
 
     def __post_init__(self) -> None:
+        for flag in ("encoding", "labelled_encoding"):
+            check_encoding(getattr(self, flag), f"--{flag}")
         if self.date_order not in (None, "dmy", "mdy"):
             raise InputError(f"--date_order is {self.date_order!r}; use dmy or mdy.")
         first, last = self.period()

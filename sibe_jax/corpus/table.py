@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Int, Int32
 
-from sibe_jax.corpus.chats import chat_names, reconcile
-from sibe_jax.corpus.dates import UNDATED, Times, ambiguous, infer_order, parse_dates
+from sibe_jax.corpus.chats import chat_names, public_titles, reconcile
+from sibe_jax.corpus.dates import UNDATED, DateColumn, Times, ambiguous, infer_order
 from sibe_jax.corpus.filters import Filters
 from sibe_jax.corpus.labels import parse_labels
-from sibe_jax.corpus.messages import Message, read_messages
+from sibe_jax.corpus.messages import Message, MessageReader, Tally
 from sibe_jax.corpus.options import DEFAULT_OPTIONS, ReadOptions
 from sibe_jax.corpus.overlaps import Rows, copies
 from sibe_jax.corpus.records import Chat, Source
@@ -26,11 +27,13 @@ MAX_TEXT_BYTES = 4 * 10**9
 _BATCH_MESSAGES = 256  # At the longest texts, still well within one Arrow array.
 _ROWS = pa.schema(
     {
+        "row": pa.int64(),
         "id": pa.string(),
         "has_id": pa.bool_(),
         "part": pa.int64(),
         "time": pa.int64(),
         "text": pa.string(),
+        "sender": pa.int32(),
         "group": pa.string(),
     }
 )
@@ -40,19 +43,27 @@ _ROWS = pa.schema(
 class Corpus:
     table: pa.Table  # id, chat, date and text; belief and group where their columns are named.
     dropped: dict[str, int]  # Messages, by reason.
+    # Each message's place among the input's records: from 0 through the files in order, dropped ones too.
+    rows: Int[np.ndarray, " messages"]
+    records: int
+    # A number for each sender that says nothing of who they are; -1 if unknown, and None if all are.
+    authors: Int32[np.ndarray, " messages"] | None
+    sender_names: set[str]  # People's names and handles, for masking. Never to be stored.
+    columns: dict[str, list[str]]  # For each role, in words, where the files' values came from.
+    left_blank: dict[str, int]  # Messages that were kept without a date or belief, by reason.
 
 
 def read_corpus(paths: Sequence[str | Path], options: ReadOptions = DEFAULT_OPTIONS) -> Corpus:
     """One row for each message whose text isn't blank, in input order."""
-    dropped: Counter[str] = Counter()
-    filters = Filters(options, dropped)
-    table, parts, beliefs = _gather(paths, options, filters)
+    tally = Tally()
+    filters = Filters(options, tally.dropped)
+    table, parts, beliefs = _gather(paths, options, filters, tally)
     rows = Rows(table)
     chat_of = reconcile(parts, rows)
     names = chat_names(parts, chat_of)
     keep = filters.in_chats(parts, names, rows.part)
     is_copy = copies(parts, chat_of, rows)
-    dropped["messages that another file holds too"] += int((is_copy & keep).sum())
+    tally.dropped["messages that another file holds too"] += int((is_copy & keep).sum())
     keep &= ~is_copy
     if not keep.any():
         filters.explain_nothing_left(parts)
@@ -66,22 +77,37 @@ def read_corpus(paths: Sequence[str | Path], options: ReadOptions = DEFAULT_OPTI
         columns["belief"] = pa.array(parse_labels(beliefs, options.positive_label), pa.int8())
     if options.group_column:
         columns["group"] = table["group"]
-    table = pa.table(columns)
-    return Corpus(table if keep.all() else table.filter(keep), dict(+dropped))
+    messages = pa.table(columns) if keep.all() else pa.table(columns).filter(keep)
+    titles = public_titles(parts, names)
+    return Corpus(
+        table=messages,
+        dropped=dict(+tally.dropped),
+        rows=table["row"].to_numpy()[keep],
+        records=tally.records,
+        authors=tally.senders.numbers(table["sender"].to_numpy()[keep], titles),
+        sender_names=tally.senders.names(titles),
+        columns=tally.column_sources(),
+        left_blank=_left_blank(messages),
+    )
+
+
+def _left_blank(messages: pa.Table) -> dict[str, int]:
+    counts = Counter[str]()
+    if messages["date"].null_count < len(messages):
+        counts["dates that are missing or can't be read"] = messages["date"].null_count
+    if "belief" in messages.column_names:
+        counts["beliefs that are missing"] = messages["belief"].null_count
+    return dict(+counts)
 
 
 def _gather(
-    paths: Sequence[str | Path], options: ReadOptions, filters: Filters
+    paths: Sequence[str | Path], options: ReadOptions, filters: Filters, tally: Tally
 ) -> tuple[pa.Table, list[Chat], list[tuple[Source, str, Any]]]:
     """The rows that pass the first filters, each file's chats (the rows' `part`), and the belief cells."""
-    required = [
-        role for role, name in (("belief", options.belief_column), ("group", options.group_column)) if name
-    ]
     parts: dict[Chat, int] = {}
     batches, beliefs, count, size = [], [], 0, 0
     for path in sources(paths):
-        messages = read_messages(path, options, required, filters.dropped)
-        for batch, times in _dated_batches(path, messages, options.date_order):
+        for batch, times in _dated_batches(MessageReader(path, options, tally)):
             for message, time in zip(batch, times.tolist(), strict=True):
                 if time != UNDATED:
                     message.chat.saw(time)
@@ -89,8 +115,17 @@ def _gather(
             keep = filters.while_reading([message.chat for message in batch], times)
             if not (kept := [batch[row] for row in np.flatnonzero(keep).tolist()]):
                 continue
-            places, ids, has_ids, chats, texts, _, _, cells, groups = zip(*kept, strict=True)
-            arrays = [ids, has_ids, [parts[chat] for chat in chats], times[keep], texts, groups]
+            places, rows, ids, has_ids, chats, texts, _, senders, _, cells, groups = zip(*kept, strict=True)
+            arrays = [
+                rows,
+                ids,
+                has_ids,
+                [parts[chat] for chat in chats],
+                times[keep],
+                texts,
+                senders,
+                groups,
+            ]
             batches.append(pa.record_batch(arrays, schema=_ROWS))
             if options.belief_column:
                 beliefs += [(path, place, cell) for place, cell in zip(places, cells, strict=True)]
@@ -103,21 +138,24 @@ def _gather(
     return pa.Table.from_batches(batches, _ROWS), list(parts), beliefs
 
 
-def _dated_batches(
-    path: Source, messages: Iterator[Message], order: str | None
-) -> Iterator[tuple[list[Message], Times]]:
+def _dated_batches(reader: MessageReader) -> Iterator[tuple[list[Message], Times]]:
     """Batches with a date such as 01/02/2024 wait for one that settles the order of day and month."""
+    messages, dates = iter(reader), DateColumn(reader.path, reader.options.date_order)
     held: list[list[Message]] = []
     doubtful: Message | None = None
     while batch := list(islice(messages, _BATCH_MESSAGES)):
         held.append(batch)
-        if not order:
-            order, position = infer_order([message.date for message in batch])
+        if not dates.order:
+            dates.order, position = infer_order([message.date for message in batch])
             doubtful = doubtful or (None if position is None else batch[position])
-        if order or not doubtful:
+        if dates.order or not doubtful:
             for each in held:
-                places, dates = [message.place for message in each], [message.date for message in each]
-                yield each, parse_dates(path, places, dates, order)
+                yield (
+                    each,
+                    dates.parse([message.place for message in each], [message.date for message in each]),
+                )
             held = []
-    if doubtful and not order:
-        raise ambiguous(f"{path}, {doubtful.place}", doubtful.date)
+    if doubtful and not dates.order:
+        raise ambiguous(f"{reader.path}, {doubtful.place}", doubtful.date)
+    if not reader.has_vague_dates():
+        dates.check()

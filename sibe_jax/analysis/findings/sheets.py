@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from sibe_jax.core.classifier.labels import DEFINITION
 from sibe_jax.corpus.columns import normal_name
-from sibe_jax.corpus.formats.spreadsheets import read_delimited, read_xlsx
+from sibe_jax.corpus.formats.delimited import read_delimited
+from sibe_jax.corpus.formats.workbooks import read_xlsx
 from sibe_jax.corpus.labels import parse_labels
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import Record, as_text, quoted

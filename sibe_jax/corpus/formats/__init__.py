@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from sibe_jax.corpus.files import format_of
+from sibe_jax.corpus.formats.delimited import read_delimited
 from sibe_jax.corpus.formats.json_files import read_json, read_json_lines
 from sibe_jax.corpus.formats.parquet import read_parquet
-from sibe_jax.corpus.formats.spreadsheets import read_delimited, read_xlsx
 from sibe_jax.corpus.formats.telegram_html import read_page
+from sibe_jax.corpus.formats.workbooks import read_xlsx
 from sibe_jax.corpus.options import ReadOptions
-from sibe_jax.corpus.records import Dropped, Record, Source
+from sibe_jax.corpus.records import Item, Source
 
 _READERS = {
     ".csv": read_delimited,
@@ -23,5 +24,5 @@ _READERS = {
 }
 
 
-def read_records(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
+def read_records(path: Source, options: ReadOptions) -> Iterator[Item]:
     return _READERS[format_of(path)](path, options)

@@ -1,76 +1,205 @@
-"""JSON Lines, JSON arrays, and the way in to Telegram's exports."""
+"""JSON Lines, and JSON documents: arrays, tables, and exports that wrap their messages in an object."""
 
+import codecs
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from io import BufferedReader, TextIOWrapper
 from typing import Any
 
 import ijson
 
-from sibe_jax.corpus.files import MAX_LINE_CHARACTERS, open_bytes, read_lines
-from sibe_jax.corpus.formats.json_stream import MAX_DEPTH, Meter, TooLarge, build, check_depth, items
-from sibe_jax.corpus.formats.telegram import TelegramExport
+from sibe_jax.corpus.columns import Columns
+from sibe_jax.corpus.files import open_bytes, read_lines, uncompressed, undecodable
+from sibe_jax.corpus.formats import discord, telegram
+from sibe_jax.corpus.formats.json_stream import (
+    MAX_DEPTH,
+    Events,
+    Meter,
+    TooLarge,
+    build,
+    build_column,
+    check_depth,
+    items,
+    members,
+)
+from sibe_jax.corpus.formats.json_tables import rows_in
+from sibe_jax.corpus.formats.telegram_repairs import read_to_line_end, repaired_json
 from sibe_jax.corpus.options import ReadOptions
-from sibe_jax.corpus.records import Dropped, Record, Source, quoted
+from sibe_jax.corpus.records import Chat, Item, Record, Source, as_name, as_text
 from sibe_jax.errors import InputError
+
+Fields = dict[str, Any]
 
 _decode = json.JSONDecoder().decode
 _TOO_DEEP = f"nested over {MAX_DEPTH} levels deep; keep only the messages' own fields."
+# Arrays under these keys are streamed, as are those under "messages". pandas' split and table use the first.
+_ARRAY_KEYS = ("data", "items", "posts", "records", "results", "rows")
+_CHAT_KEYS = ("chat", "chat_name", "channel", "channel_name", "name", "title")
 
 
-def read_json_lines(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
-    for number, line in enumerate(read_lines(path), 1):
-        if line.isspace():
+def read_json_lines(path: Source, options: ReadOptions) -> Iterator[Item]:
+    columns, further_rows = Columns(path, options), 0
+    for number, line in enumerate(read_lines(path, options.encoding), 1):
+        if not line.strip():
             continue
+        place = f"line {number}"
         try:
             value = _decode(line)
             if len(line) > 2 * MAX_DEPTH and line.count("[") + line.count("{") > MAX_DEPTH:
                 check_depth(value)
         except RecursionError as error:
-            raise InputError(f"{path}, line {number}: {_TOO_DEEP}") from error
+            raise InputError(f"{path}, {place}: {_TOO_DEEP}") from error
         except ValueError as error:
             raise InputError(
-                f"{path}, line {number}: not valid JSON ({getattr(error, 'msg', error)}); "
+                f"{path}, {place}: not valid JSON ({getattr(error, 'msg', error)}); "
                 "put one whole object on each line, or name the file .json if it is one document."
             ) from error
-        yield _record(path, f"line {number}", number, value)
+        for position, row in enumerate(rows_in(value, columns, place)):
+            further_rows += position > 0
+            yield Record(place, number + further_rows, tuple(row), tuple(row.values()))
 
 
-def read_json(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
-    with open_bytes(path) as stream:
-        meter = Meter(stream)
-        export, number = TelegramExport(path, options, meter), 0
-        events = ijson.basic_parse(meter, multiple_values=True)  # JSON Lines is often named .json.
+def read_json(path: Source, options: ReadOptions) -> Iterator[Item]:
+    encoding = codecs.lookup(options.encoding or "utf-8").name
+    # A code page that is meant for another file must not garble Telegram's, which are never in one.
+    if uncompressed(path).name == "result.json" and not encoding.startswith("utf"):
+        encoding = "utf-8"
+    with open_bytes(path, options.encoding) as stream:
+        document = _Document(path, options, Meter(_utf8_reader(stream, encoding)))
         try:
-            for top in events:
-                for first in items(events) if top[0] == "start_array" else [top]:
-                    value = (
-                        build(first, events) if first[0] != "start_map" else (yield from export.read(events))
-                    )
-                    meter.since_message = 0
-                    if value is not export:
-                        number += 1
-                        yield _record(path, f"item {number}", number, value)
-        except (RecursionError, TooLarge, ijson.JSONError) as error:
-            raise InputError(f"{path}, after {number + export.count} messages: {_explain(error)}") from error
+            yield from document.read()
+        except (RecursionError, TooLarge, ijson.JSONError, ArithmeticError) as error:
+            raise _explained(error, f"{path}, after {document.count} messages", options.encoding) from error
 
 
-def _explain(error: Exception) -> str:
+def _utf8_reader(stream: BufferedReader, encoding: str) -> Callable[[int], bytes]:
+    if encoding.startswith("utf-8"):
+        return lambda size: repaired_json(read_to_line_end(stream, size))
+    text = TextIOWrapper(stream, encoding)
+    return lambda size: text.read(size).encode()
+
+
+def _explained(error: Exception, place: str, encoding: str | None) -> InputError:
     if isinstance(error, RecursionError):
-        return _TOO_DEEP
+        return InputError(f"{place}: {_TOO_DEEP}")
     if isinstance(error, TooLarge):
-        return f"over {MAX_LINE_CHARACTERS:,} bytes with no message; save the messages as an array."
+        return InputError(f"{place}: over {error.args[0]:,} bytes with no message; save them as an array.")
     detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
     cause, _, context = detail.partition("\n")
     if "EOF" in cause:
-        return "cut short, as by an interrupted export; export it again."
+        return InputError(f"{place}: cut short, as by an interrupted export; export it again.")
     if "invalid char" in cause and "NaN" in context:
-        return "NaN is not JSON; write null, as pandas' to_json does."
-    return f"not valid UTF-8 JSON ({cause.rstrip('.')}); export or save it again."
+        return InputError(f"{place}: NaN is not JSON; write null, as pandas' to_json does.")
+    if "UTF8" in cause or context.lstrip().startswith("\ufffd"):
+        return undecodable(place, encoding)
+    return InputError(f"{place}: not valid JSON ({cause.rstrip('.')}); export or save it again.")
 
 
-def _record(path: Source, place: str, number: int, value: Any) -> Record:
-    if not isinstance(value, dict):
-        raise InputError(
-            f'{path}, {place}: {quoted(value)} is not an object; write {{"text": ...}} for a message.'
-        )
-    return Record(place, number, tuple(value), tuple(value.values()))
+class _Document:
+    """Walks one file, and holds no more than a message at a time where the layout allows."""
+
+    def __init__(self, path: Source, options: ReadOptions, meter: Meter) -> None:
+        self.path, self.options, self.meter = path, options, meter
+        self.columns = Columns(path, options)
+        self.events: Events = ijson.basic_parse(
+            meter, multiple_values=True
+        )  # JSON Lines is often named .json.
+        self.count = 0  # Messages so far, to say where a damaged file ends.
+
+    def read(self) -> Iterator[Item]:
+        for position, top in enumerate(self.events):
+            is_array = top[0] == "start_array"
+            is_document = position == 0 and not is_array
+            for first in items(self.events) if is_array else [top]:
+                if first[0] != "start_map":
+                    yield from self._records(build(first, self.events), "item")
+                elif (fields := (yield from self._object(is_document=is_document))) is not None:
+                    yield from self._records(fields, "item", is_document=is_document)
+
+    def _records(
+        self, value: Any, noun: str, chat: Chat | None = None, is_document: bool = False
+    ) -> Iterator[Record]:
+        self.meter.since_message = 0
+        for row in rows_in(value, self.columns, f"{noun} {self.count + 1}", is_document):
+            self.count += 1
+            yield Record(f"{noun} {self.count}", self.count, tuple(row), tuple(row.values()), chat)
+
+    def _object(
+        self, is_document: bool = False, in_account: bool = False
+    ) -> Generator[Item, None, Fields | None]:
+        """Yields the messages that the open object wraps. If it wraps none, returns its fields."""
+        fields: Fields = {}
+        chat, is_account = None, False
+        held: list[Item] = []
+        may_skip = in_account and not self.options.include_private_chats
+        for key, first in members(self.events):
+            may_wrap = is_document and key in _ARRAY_KEYS and not self.columns.text_key(tuple(fields))
+            is_column = key == self.options.text_column
+            if first[0] == "start_array" and (key == "messages" or may_wrap) and not is_column:
+                origin = f"{self.path}/{self.count + 1}" if in_account else str(self.path)
+                chat = chat or Chat(origin, "export" if key == "messages" else "file")
+                _describe(chat, fields)
+                messages = self._messages(chat, fields, in_account)
+                if may_skip and "type" not in fields:  # A re-saved file can give it after the messages.
+                    held = list(messages)
+                elif may_skip and chat.private:
+                    yield from (telegram.PRIVATE for _ in messages)
+                else:
+                    yield from messages
+            elif key in ("chats", "left_chats") and first[0] == "start_map" and not in_account:
+                is_account = True
+                yield from self._account_chats()
+            else:
+                read = partial(build_column, meter=self.meter) if is_document else build
+                fields[key] = read(first, self.events)
+        if chat:
+            _describe(chat, fields)
+            yield from [telegram.PRIVATE] * len(held) if chat.private else held
+        return None if chat or is_account else fields
+
+    def _account_chats(self) -> Iterator[Item]:
+        for key, first in members(self.events):
+            if key != "list" or first[0] != "start_array":
+                build(first, self.events)
+                continue
+            for kind, _ in items(self.events):
+                if kind != "start_map":
+                    raise InputError(
+                        f"{self.path}: an entry of the chat list is not a chat; export it again."
+                    )
+                self.meter.since_message = 0
+                yield from self._object(in_account=True)
+
+    def _messages(self, chat: Chat, wrapper: Fields, in_account: bool) -> Iterator[Item]:
+        """The items of the open array. `wrapper` holds the fields that came before it."""
+        is_telegram = in_account or wrapper.get("type") in telegram.CHAT_TYPES
+        header = wrapper.get("columns")
+        for first in items(self.events):
+            message, post = build(first, self.events), None
+            if isinstance(message, dict):
+                if is_telegram or self._looks_like_telegram(message):
+                    post = telegram.read_message(message, self.count + 1, chat)
+                elif "guild" in wrapper:
+                    post = discord.read_message(message, self.count + 1, chat)
+            elif isinstance(message, list) and isinstance(header, list) and len(header) == len(message):
+                message = dict(zip(map(as_text, header), message, strict=True))
+            if post:
+                self.count, self.meter.since_message = self.count + 1, 0
+                yield post
+            else:
+                yield from self._records(message, "message", chat)
+
+    def _looks_like_telegram(self, message: Fields) -> bool:
+        """For an export that was trimmed or saved again. A field that Telegram lacks shows another tool."""
+        is_marked = message.get("type") in telegram.MESSAGE_TYPES or "date_unixtime" in message
+        return is_marked and not any(map(self.columns.is_usual, message.keys() - telegram.OWN_KEYS))
+
+
+def _describe(chat: Chat, wrapper: Fields) -> None:
+    """Names a chat after the object that wraps its messages."""
+    named = next(filter(None, map(wrapper.get, _CHAT_KEYS)), None)
+    about = named if isinstance(named, dict) else wrapper
+    chat.name = as_name(named.get("name") or named.get("title") if isinstance(named, dict) else named)
+    chat.id = as_text(about.get("id"))
+    chat.private = about.get("type") in (*telegram.PRIVATE_TYPES, *discord.PRIVATE_TYPES)

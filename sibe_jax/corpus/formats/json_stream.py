@@ -1,12 +1,12 @@
 """Walks JSON of any size, building only the values that are asked for."""
 
-from collections.abc import Iterator
-from io import BufferedReader
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sibe_jax.corpus.files import MAX_LINE_CHARACTERS
 
 MAX_DEPTH = 200
+MAX_HELD_BYTES = 500_000_000  # Of a table that is laid out by column or by index, and so is read whole.
 
 Event = tuple[str, Any]  # From `ijson.basic_parse`.
 Events = Iterator[Event]
@@ -19,14 +19,20 @@ class TooLarge(Exception):
 class Meter:
     """A stream that refuses to go on for long without a message. Its reader zeroes `since_message`."""
 
-    def __init__(self, stream: BufferedReader) -> None:
-        self.stream, self.since_message = stream, 0
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read, self.since_message, self._held = read, 0, 0
+
+    def hold(self) -> None:
+        """Says that what was read since the last message or call is a whole cell or row of a table."""
+        self._held, self.since_message = self._held + self.since_message, 0
+        if self._held > MAX_HELD_BYTES:
+            raise TooLarge(MAX_HELD_BYTES)
 
     def read(self, size: int) -> bytes:
         if self.since_message > MAX_LINE_CHARACTERS:
-            raise TooLarge
+            raise TooLarge(MAX_LINE_CHARACTERS)
         # The parser scans an unfinished string again with each read, so the reads grow with it.
-        data = self.stream.read(size and max(size, self.since_message // 16))
+        data = self._read(max(size, self.since_message // 16)) if size else b""
         self.since_message += len(data)
         return data
 
@@ -60,6 +66,18 @@ def build(first: Event, events: Events, depth: int = 0) -> Any:
     if kind == "start_array":
         return [build(event, events, depth + 1) for event in items(events)]
     return value
+
+
+def build_column(first: Event, events: Events, meter: Meter) -> Any:
+    """As `build`, for a value that can be far longer than any one message."""
+
+    def cell(event: Event) -> Any:
+        meter.hold()
+        return build(event, events, depth=2)
+
+    if first[0] == "start_map":
+        return {key: cell(event) for key, event in members(events)}
+    return [cell(event) for event in items(events)] if first[0] == "start_array" else first[1]
 
 
 def check_depth(value: Any, depth: int = 0) -> None:

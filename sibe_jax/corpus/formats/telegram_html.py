@@ -1,18 +1,21 @@
 """One page of Telegram Desktop's HTML export."""
 
+import codecs
 import re
 import zipfile
 from collections.abc import Iterator
 from functools import lru_cache
-from io import TextIOWrapper
+from io import IncrementalNewlineDecoder
 from pathlib import PurePosixPath
 from typing import Any
 
 from sibe_jax.corpus.files import MAX_LINE_CHARACTERS, open_bytes
-from sibe_jax.corpus.formats.telegram import NOT_WRITTEN, PRIVATE
+from sibe_jax.corpus.formats.telegram import PRIVATE, UNSUPPORTED
+from sibe_jax.corpus.formats.telegram_repairs import read_to_line_end, without_stray_bytes
 from sibe_jax.corpus.layout import CHAT_LIST, page_number
 from sibe_jax.corpus.options import ReadOptions
-from sibe_jax.corpus.records import Chat, Dropped, Record, Source, as_name
+from sibe_jax.corpus.records import NOBODY, SERVICE, Chat, Dropped, Item, Post, Source, as_name
+from sibe_jax.corpus.senders import named_sender
 from sibe_jax.errors import InputError
 
 Element = Any  # lxml's.
@@ -27,12 +30,12 @@ _NOT_TEXT = re.compile(
 _CHUNK_CHARACTERS = 1 << 16
 
 
-def read_page(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
+def read_page(path: Source, options: ReadOptions) -> Iterator[Item]:
     path = path if isinstance(path, zipfile.Path) else path.absolute()
     page, number, is_chat = page_number(path), 0, False
     chat = Chat(str(path.parent if page else path), "export", private=_is_private(path))
     skipped = chat.private and not options.include_private_chats
-    names = ("id", "date", "chat", options.text_column or "text")
+    sender = NOBODY
     for element in _elements(path):
         classes = element.get("class", "").split()
         if "page_header" in classes:
@@ -48,10 +51,13 @@ def read_page(path: Source, options: ReadOptions) -> Iterator[Record | Dropped]:
                 yield PRIVATE
             elif "service" in classes:
                 is_unsupported = _text(element).startswith("This message is not supported")
-                yield NOT_WRITTEN["unsupported" if is_unsupported else "service"]
+                yield UNSUPPORTED if is_unsupported else Dropped(SERVICE)
             else:
-                date, text = _read_message(element, chat)
-                yield Record(f"message {number}", number, names, (message_id, date, chat, text))
+                date, name, text = _read_message(element)
+                if name is not None:  # A joined message has the sender of the one before.
+                    sender = named_sender("", name)
+                    chat.senders |= {name} if len(chat.senders) < 3 else set()
+                yield Post(f"message {number}", number, text, message_id, chat, date, sender)
     if not is_chat:
         raise InputError(f"{path}: not a page of messages from Telegram Desktop; name the export's folder.")
 
@@ -62,8 +68,10 @@ def _elements(path: Source) -> Iterator[Element]:
 
     parser = etree.HTMLPullParser(events=("end",), tag=("div", "a"), remove_comments=True)
     count, unclaimed, tail = 0, 0, ""
-    with open_bytes(path) as stream, TextIOWrapper(stream, encoding="utf-8") as text:
-        while chunk := text.read(_CHUNK_CHARACTERS):
+    decoder = IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")(), translate=True)
+    with open_bytes(path) as stream:
+        while data := read_to_line_end(stream, _CHUNK_CHARACTERS):
+            chunk = decoder.decode(without_stray_bytes(data))
             parser.feed(chunk)
             unclaimed, tail = unclaimed + len(chunk), (tail + chunk)[-_CHUNK_CHARACTERS:]
             if parser.feed_error_log.filter_from_fatals() or unclaimed > MAX_LINE_CHARACTERS:
@@ -89,20 +97,20 @@ def _children(element: Element) -> dict[str, Element]:
     return {name: child for child in element for name in child.get("class", "").split()}
 
 
-def _read_message(message: Element, chat: Chat) -> tuple[str, str]:
+def _read_message(message: Element) -> tuple[str, str | None, str]:
+    """Its date, its sender's name if it shows one, and its text."""
     parts = _children(_children(message).get("body", message))
     date = parts["date"].get("title", "") if "date" in parts else ""
     if match := _DATE.fullmatch(date):
         date = f"{match[3]}-{match[2]}-{match[1]}T{match[4]}{(match[5] or '').replace('−', '-')}"
-    if "from_name" in parts and len(chat.senders) < 3:
-        chat.senders.add(as_name(_text(parts["from_name"]).partition(" via @")[0]))
+    name = as_name(_text(parts["from_name"]).partition(" via @")[0]) if "from_name" in parts else None
     if "body" in parts:  # A forward, with another sender and date.
         parts = _children(parts["body"])
     if "text" in parts:
-        return date, _text(parts["text"])
+        return date, name, _text(parts["text"])
     poll = _children(parts["media_wrap"]).get("media_poll") if "media_wrap" in parts else None
     question = None if poll is None else _children(poll).get("question")
-    return date, "" if question is None else _text(question)
+    return date, name, "" if question is None else _text(question)
 
 
 def _text(element: Element) -> str:
