@@ -35,6 +35,8 @@ class ClassifierSettings(Settings, frozen=True):
     average_share: float = Field(default=0.0, ge=0, le=1)
     keep_best: bool = False
     calibrate: bool = False
+    # Each batch gains this share of its size in shipped everyday messages, labelled "other".
+    everyday_share: float = Field(default=0.0, ge=0, le=1)
     # 0 trains every weight.
     lora_rank: int = Field(default=0, ge=0, le=1024)
     # "adam" is PyTorch's. Any other name is optax's, or that of a function in the config file.

@@ -12,6 +12,7 @@ from flax import nnx
 from jaxtyping import Float, Int, Real
 
 from sibe_jax.core.classifier.calibration import Calibration, fit_calibration, log_loss
+from sibe_jax.core.classifier.everyday import Training, with_everyday
 from sibe_jax.core.classifier.labels import LABELS, labels_of
 from sibe_jax.core.classifier.scores import confusion_of, confusion_scores
 from sibe_jax.core.classifier.splits import split
@@ -81,12 +82,14 @@ def finetune(
     dtype, frozen = resolve_precision(config.precision), settings.lora_rank > 0
     length = checkpoint.clip_length(settings.max_length)
     encoder = Encoder(checkpoint, load_stages(checkpoint, len(LABELS), dtype, seed, frozen), LABELS, length)
-    make = _optimizer_maker(config, optimizer)
-    trainer = Trainer(encoder, [texts[i] for i in train], labels[train], settings, seed, config.devices, make)
     epochs = [
         shuffled_batches(len(train), settings.batch_size, seed, epoch) for epoch in range(settings.epochs)
     ]
-    batches, per_epoch = list(itertools.chain(*epochs)), len(epochs[0])
+    training = Training([texts[i] for i in train], labels[train], epochs)
+    training = with_everyday(training, settings.everyday_share, seed, texts)
+    make = _optimizer_maker(config, optimizer)
+    trainer = Trainer(encoder, training.texts, training.labels, settings, seed, config.devices, make)
+    batches, per_epoch = list(itertools.chain(*training.epochs)), len(epochs[0])
     losses, logits = np.zeros((len(epochs), per_epoch)), np.zeros((len(epochs), len(validation), 2))
     done, shifted = 0, checkpoint.architecture.head_activation is not None
     if checkpoints and checkpoints.found():
