@@ -25,12 +25,12 @@ _WILDCARD = re.compile(r"(?<=[^*])\*(?![\w*])")
 _CONDITION = re.compile(r"\(([\w' ]+)\) +(\w.*)")
 
 
-def read_lexicon(path: Path) -> Lexicon:
+def read_lexicon(path: Path, encoding: str | None = None) -> Lexicon:
+    """Reads a .dic file or a table, as `encoding` or else as UTF-8."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a lexicon can have at most {MAX_BYTES // 10**6} MB; check --lexicon.")
-    lexicon = (
-        _read_table(path) if path.suffix.lower() in (".dicx", ".csv", ".tsv", ".xlsx") else _read_dic(path)
-    )
+    is_table = path.suffix.lower() in (".dicx", ".csv", ".tsv", ".xlsx")
+    lexicon = _read_table(path, encoding) if is_table else _read_dic(path, encoding)
     if not any(lexicon.terms.values()):
         raise InputError(f"{path}: no word has a category; check that the file is whole.")
     if len(lexicon.categories) > MAX_CATEGORIES:
@@ -48,13 +48,13 @@ def read_empath(path: Path) -> Lexicon:
     return Lexicon(categories, dict(terms))
 
 
-def _read_dic(path: Path) -> Lexicon:
+def _read_dic(path: Path, encoding: str | None) -> Lexicon:
     """A line with %, the numbered categories, another %, and then each term with its categories' numbers."""
     columns: dict[int, int] = {}
     names: list[str] = []
     terms: dict[Term, set[int]] = defaultdict(set)
     section = 0
-    for number, raw in enumerate(read_lines(path), 1):
+    for number, raw in enumerate(read_lines(path, encoding), 1):
         line, place = raw.strip(), f"{path}, line {number}"
         if line == "%":
             section += 1
@@ -118,11 +118,12 @@ def _entries(line: str, columns: Mapping[int, int], place: str) -> Iterator[tupl
         yield case, {column(code) for code in given if code}
 
 
-def _read_table(path: Path) -> Lexicon:
+def _read_table(path: Path, encoding: str | None) -> Lexicon:
     """LIWC-22's form: a column of terms named DicTerm, and an X under each of a term's categories."""
     names: dict[str, int] = {}
     terms: dict[Term, set[int]] = defaultdict(set)
-    for place, term, cells in read_rows(path, "DicTerm", "give a .dic file, or a table as LIWC-22 saves it"):
+    advice = "give a .dic file, or a table as LIWC-22 saves it"
+    for place, term, cells in read_rows(path, "DicTerm", advice, encoding=encoding):
         for name, cell in cells:
             mark, column = as_text(cell).strip().casefold(), names.setdefault(name, len(names))
             if mark in ("x", "1"):

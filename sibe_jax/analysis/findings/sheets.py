@@ -106,12 +106,17 @@ def _workbook(rows: Sequence[Mapping[str, str]]) -> bytes:
 
 
 def read_rows(
-    path: Path, key: str, fix: str, sheet: str | None = None, copy: Path | None = None
+    path: Path,
+    key: str,
+    fix: str,
+    sheet: str | None = None,
+    copy: Path | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Row]:
     """Of a table with a column `key`. A `copy` is read in the file's place."""
     reader = read_xlsx if path.suffix.lower() == ".xlsx" else read_delimited
     try:
-        for record in reader(copy or path, ReadOptions(text_column=key, sheet=sheet)):
+        for record in reader(copy or path, ReadOptions(text_column=key, sheet=sheet, encoding=encoding)):
             if isinstance(record, Record):
                 keys, others = [], []
                 for name, cell in zip(record.names, record.values, strict=False):

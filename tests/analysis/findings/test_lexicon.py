@@ -120,3 +120,14 @@ def test_the_default_lexicon_counts_as_empath_does(synthetic):
     expected = empath.Empath().analyze(synthetic.texts, normalize=True)
     assert found.sum() > 100
     assert dict(zip(words.categories, found[0] / total[0], strict=True)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.dic", HEAD + "schön\t1"), ("a.csv", "DicTerm,self\nschön,X")]
+)
+def test_an_encoding_is_given_and_never_guessed(tmp_path, name, content, encoding):
+    (tmp_path / name).write_bytes(content.encode(encoding))
+    assert read_lexicon(tmp_path / name, encoding).terms == {lexicon.Term(("schön",)): {0}}
+    with pytest.raises(InputError, match="--encoding"):
+        read_lexicon(tmp_path / name)
