@@ -1,4 +1,4 @@
-"""Ordinary messages for fine-tuning, without which a classifier flags whatever is unlike its labelled file."""
+"""Ordinary messages for fine-tuning. Without them, a classifier flags what is unlike its labelled file."""
 
 import math
 from collections.abc import Sequence
