@@ -86,6 +86,10 @@ class Columns:
     def is_usual(name: str) -> bool:
         return plain_name(name) in _ALL_USUAL
 
+    @staticmethod
+    def could_be_text(name: str) -> bool:
+        return re.search(r"(text|message|content|body)(clean|cleaned|raw|en)?$", plain_name(name)) is not None
+
     def has(self, header: Iterable[str], role: str) -> bool:
         return any(plain_name(name) in self.names.get(role, ()) for name in header)
 

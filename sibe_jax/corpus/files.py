@@ -91,4 +91,6 @@ def read_lines(path: Source, encoding: str | None = None) -> Generator[str, None
                 raise InputError(
                     f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters; shorten it."
                 )
+            if number == 1 and line.count("\0") > len(line) / 4:  # UTF-16 with no BOM can pass for UTF-8.
+                raise undecodable(path, encoding)
             yield line.removeprefix("\ufeff")  # Files joined end to end have a BOM each.

@@ -33,7 +33,6 @@ _RECORDS_TO_FIND_COLUMNS = 100_000  # JSON objects can omit keys, so one record 
 _REDDIT_TOMBSTONES = ("[deleted]", "[removed]")
 _BUILT_IN = ("text", "id", "chat", "date", "author")  # The roles that an export fills by itself.
 _WITHOUT_COLUMN = {"id": "the row's number", "chat": "the file's name"}
-_TEXT_LIKE_NAME = re.compile(r"(text|message|content|body)$")
 _PROSE = re.compile(r"[^\W\d] [^\W\d]+ [^\W\d]")
 
 
@@ -203,7 +202,7 @@ class MessageReader:
     def _note_other_texts(self, cells: Iterable[tuple[str, Any]]) -> None:
         for name, cell in cells:
             is_words = isinstance(cell, str) and cell.strip()
-            if is_words and (_TEXT_LIKE_NAME.search(plain_name(name)) or _PROSE.search(cell[:200])):
+            if is_words and (self.columns.could_be_text(name) or _PROSE.search(cell[:200])):
                 self._other_texts[name] += 1
 
     def _check(self, kept: int) -> None:

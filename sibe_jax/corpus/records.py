@@ -9,28 +9,9 @@ from typing import Any, NamedTuple
 
 Source = Path | zipfile.Path
 _BLANKS = {
-    *[
-        "na",
-        "n/a",
-        "#n/a",
-        "#na",
-        "<na>",
-        "nan",
-        "nat",
-        "null",
-        "nil",
-        "none",
-        "\\n",
-        "-",
-        "--",
-        "–",
-        "—",
-        ".",
-        "?",
-        "unknown",
-        "missing",
-    ],
-    "",
+    *("", "-", "--", "–", "—", ".", "?", "unknown", "missing"),
+    *("na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "nil", "none", "\\n"),
+    *("#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"),
 }
 
 

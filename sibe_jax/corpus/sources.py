@@ -68,7 +68,7 @@ def _members(path: Path) -> Iterator[Source]:
         raise InputError(f"{path}: cut short, or not a zip archive; download or pack it again.") from error
     with archive:
         root = zipfile.Path(archive)
-        for name in layout.choose(archive.namelist()):
+        for name in layout.choose(archive.namelist(), is_packed=True):
             if layout.is_archive(name):
                 raise InputError(f"{root / str(name)}: an archive inside an archive; unpack the outer one.")
             yield root / str(name)

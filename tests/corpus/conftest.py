@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from sibe_jax.corpus import ReadOptions, read_corpus
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -16,3 +18,9 @@ def write(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def read(write):
+    """Saves a file as `write` does, and returns its corpus under the options given."""
+    return lambda name, content, **options: read_corpus([write(name, content)], ReadOptions(**options))

@@ -189,7 +189,7 @@ def test_day_and_month_order_comes_from_the_file_or_the_user(write):
         ("a.csv.gz", gzip.compress(b"text\na")[:-9], "can't be read"),
         ("a.jsonl", '{"text": "a"}\n{"text": ', "line 2: not valid JSON"),
         ("a.jsonl", '{"post": "a"}', "--text_column"),
-        ("a.json", '[{"text": NaN}]', "NaN is not JSON"),
+        ("a.json", '{"text": [NaN]}', "NaN is not JSON"),
         ("a.json", "[7]", "item 1.*not an object"),
         ("a.json", "[" * 100_000, "levels deep"),
         ("a.parquet", "text\na", "not a Parquet file"),

@@ -26,8 +26,10 @@ def read_delimited(path: Source, options: ReadOptions) -> Iterator[Item]:
     head = list(islice(lines, MAX_HEADER_ROW))
     dialect, position = find_dialect(head, columns)
     # Texts rarely hold a tab or a bar, so programs often write such tables with no quoting at all.
-    if position is not None and (dialect["delimiter"] in "\t|" or format_of(path) == ".tsv"):
-        dialect |= {"quoting": csv.QUOTE_NONE} if _is_unquoted(path, options, dialect, position) else {}
+    is_one_column = dialect["delimiter"] == NO_SEPARATOR
+    may_be_unquoted = dialect["delimiter"] in "\t|" or (is_one_column and format_of(path) != ".csv")
+    if may_be_unquoted and position is not None and _is_unquoted(path, options, dialect, position):
+        dialect["quoting"] = csv.QUOTE_NONE
     rows = _rows(path, chain(head, lines), dialect)
     return with_csv_understood(path, records_under_header(rows, columns))
 

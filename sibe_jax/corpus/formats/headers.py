@@ -12,6 +12,7 @@ from sibe_jax.errors import InputError
 Row = Sequence[Any]
 
 MAX_HEADER_ROW = 50
+_NOTE = re.compile(r"#|[\w ]{1,30}[:=]")  # Such as "Exported: 9 May".
 _NUMBER_OR_DATE = re.compile(r"\s*[+-]?\d[\d\s.,:/TZ+-]*")
 
 
@@ -43,7 +44,7 @@ def _is_header(rows: Sequence[Row], position: int, columns: Columns) -> bool:
         return False
     is_set_apart = not width(rows[position - 1]) and not has_number
     if width(row) == 1:
-        return is_set_apart or len(above) == 1
+        return is_set_apart or len(above) == 1 or all(_NOTE.match(as_text(each[0])) for each in above)
     # Titles and notes are narrower than the table.
     return all_known or is_set_apart or all(width(each) < width(row) for each in above)
 

@@ -24,7 +24,7 @@ from sibe_jax.corpus.formats.json_stream import (
     members,
 )
 from sibe_jax.corpus.formats.json_tables import rows_in
-from sibe_jax.corpus.formats.telegram_repairs import read_to_line_end, repaired_json
+from sibe_jax.corpus.formats.repairs import read_to_line_end, repaired_json
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import Chat, Item, Record, Source, as_name, as_text
 from sibe_jax.errors import InputError
@@ -66,6 +66,8 @@ def read_json(path: Source, options: ReadOptions) -> Iterator[Item]:
     if uncompressed(path).name == "result.json" and not encoding.startswith("utf"):
         encoding = "utf-8"
     with open_bytes(path, options.encoding) as stream:
+        if encoding == "utf-8" and b"\0" in stream.peek(2)[:2]:
+            raise undecodable(path, options.encoding)
         document = _Document(path, options, Meter(_utf8_reader(stream, encoding)))
         try:
             yield from document.read()

@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from sibe_jax.corpus.files import MAX_LINE_CHARACTERS, open_bytes
+from sibe_jax.corpus.formats.repairs import read_to_line_end, without_stray_bytes
 from sibe_jax.corpus.formats.telegram import PRIVATE, UNSUPPORTED
-from sibe_jax.corpus.formats.telegram_repairs import read_to_line_end, without_stray_bytes
 from sibe_jax.corpus.layout import CHAT_LIST, page_number
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import NOBODY, SERVICE, Chat, Dropped, Item, Post, Source, as_name
