@@ -72,7 +72,7 @@ def old_telegram_json(rows):
 
     messages = ",".join(
         f'{{"id": {row["id"]}, "date": "{row["date"]}", "from": "{row["author"]}", "text": [{{\n'
-        f'"type": "custom_emoji",\n"text": "{string(row["text"])}",\n"document_id": stickers/a (1).webp\n}}]}}'
+        f'"type": "custom_emoji",\n"text": "{string(row["text"])}",\n"document_id": files/a (1).webp\n}}]}}'
         for row in rows
     )
     return with_stray_bytes(f'{{"type": "private_group", "messages": [{messages}]}}', b"\\u2028")
