@@ -23,6 +23,7 @@ _MAX_CHARACTERS = 80
 _NUMBER = re.compile(r"(?!\d{8}$)\d+(\.\d+)?([eE]\+?\d+)?")  # Eight digits are a date: 20240131.
 _YEAR_LAST = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?!\d),?(.*)", re.DOTALL)
 _UNIX_EPOCH, _SPREADSHEET_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1899, 12, 30, tzinfo=UTC)
+_UNIX_EPOCH_WITH_NO_ZONE = datetime(1970, 1, 1)
 _MONTH = re.compile(r"(?P<year>\d{4})(?:[-/.](?P<month>\d\d?))?")
 _MICROSECOND = timedelta(microseconds=1)
 # Hours ahead of UTC. CST, IST and their like each name several zones, so they are not here.
@@ -81,6 +82,8 @@ class DateColumn:
             text = as_text(value).strip()
             if len(text) == 10 and text.isdecimal() and text[0] != "0":  # Unix time, in most exports.
                 times.append(int(text) * 1_000_000)
+            elif text.startswith("20") and text[4:5] == "-" and (time := _from_iso(text)):  # In most tables.
+                times.append(time)
             else:
                 times.append(UNDATED if not text or is_missing(text) else self._time(place, text))
         self._read += len(times) - times.count(UNDATED)
@@ -164,6 +167,14 @@ def day_of(time: int) -> str:
 
 def _time(date: datetime) -> int:
     return (date - _UNIX_EPOCH) // _MICROSECOND
+
+
+def _from_iso(text: str) -> int | None:
+    try:
+        date = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return (date - (_UNIX_EPOCH if date.tzinfo else _UNIX_EPOCH_WITH_NO_ZONE)) // _MICROSECOND
 
 
 def _parse(text: str, order: str) -> datetime:

@@ -19,7 +19,6 @@ from sibe_jax.corpus.records import (
     Dropped,
     Post,
     Record,
-    Sender,
     Source,
     as_name,
     as_text,
@@ -152,7 +151,9 @@ class MessageReader:
             cells.get("id", post.id),
             self.chat_of(cells.get("chat"), post.chat),
             cells.get("date", post.date),
-            _chosen_sender(cells["author"], post.sender.names) if "author" in cells else post.sender,
+            sender_of(cells["author"], cells["author"], *post.sender.names)
+            if "author" in cells
+            else post.sender,
             *(cells.get(role, "") for role in ("label", "belief", "group")),
         )
 
@@ -162,7 +163,7 @@ class MessageReader:
         if len(values) < len(record.names):
             values = [*values, *[""] * (len(record.names) - len(values))]
         text, title, own_id, chat, date, author, label, belief, group = layout.pick((*values, ""))
-        text = self._text(text, record.place)
+        text = as_text(text) if type(text) is str else self._text(text, record.place)
         if not title and not text.strip():
             self._note_other_texts((record.names[position], values[position]) for position in layout.spare)
         removed = layout.is_post and text.strip() in _REDDIT_TOMBSTONES
@@ -171,7 +172,8 @@ class MessageReader:
         sender = NOBODY
         if layout.sender_names or author != "":
             names = [values[position] for position in layout.sender_names]
-            sender = _chosen_sender(author, names) if "author" in self._named else sender_of(author, names)
+            # A column that the user names can hold ids or names, so its cell counts as both.
+            sender = sender_of(author, *names, author if "author" in self._named else "")
         return text, own_id, self.chat_of(chat, record.chat), date, sender, label, belief, group
 
     def _text(self, cell: Any, place: str) -> str:
@@ -227,8 +229,3 @@ class MessageReader:
                 sources = {"the export's own" if self._is_export else _WITHOUT_COLUMN.get(role, "none")}
             if role != "label" or role in self._named:
                 self.tally.columns[role] |= sources
-
-
-def _chosen_sender(author: Any, names: Sequence[Any]) -> Sender:
-    """A column that the user names can hold ids or names, so its cell counts as both."""
-    return sender_of(author, [*names, author])

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from functools import lru_cache
 from typing import Any
 
@@ -20,22 +20,24 @@ _DISCRIMINATOR = re.compile(r"#\d{4}$")  # Discord's, as in ann#1234.
 _STAND_INS = ("[deleted]", "[removed]", "deleted account", "deleted user", "anonymous")
 
 
-def sender_of(author: Any, names: Iterable[Any] = ()) -> Sender:
+def sender_of(author: Any, *names: Any) -> Sender:
     """From a record's author, which is an id, a name or an object, and its other cells that name them."""
-    names = [name for name in names if isinstance(name, str)]
+    try:
+        return _from_cells(author, *names)
+    except TypeError:  # An object or a list, which can't be cached.
+        names = tuple(name for name in names if isinstance(name, str))
     if not isinstance(author, dict):
-        return named_sender(as_text(author), *names)
+        return _from_cells(as_text(author), *names)
     if author.get("channel_id") or author.get("chat_id"):
         return NOBODY
     full_name = f"{as_text(author.get('first_name'))} {as_text(author.get('last_name'))}"
-    names += [as_text(author.get(key)) for key in _NAME_KEYS] + [full_name]
-    sender = named_sender(as_text(author.get("user_id") or author.get("id")), *names)
+    own_names = (as_text(author.get(key)) for key in _NAME_KEYS)
+    sender = _from_cells(as_text(author.get("user_id") or author.get("id")), *names, *own_names, full_name)
     return sender._replace(names=()) if author.get("isBot") or author.get("is_bot") else sender
 
 
 @lru_cache(maxsize=1 << 16)
-def named_sender(author: str, *names: str) -> Sender:
-    """From an id or a name, which can be blank, and what the sender is called."""
+def _from_cells(author: Any, *names: Any) -> Sender:
     key = as_name(author).removesuffix(".0")
     if peer := PRINTED_PEER.match(key):
         key = peer["key"].removesuffix("_id") + peer["id"]
@@ -43,7 +45,7 @@ def named_sender(author: str, *names: str) -> Sender:
         if typed[1] != "user":
             return NOBODY
         key = typed[2]
-    real = [name for name in map(as_name, names) if _is_real(name)]
+    real = [name for name in map(as_name, names) if _is_real(name) and not PRINTED_PEER.match(name)]
     key = key if _is_real(key) else next(iter(real), "")
     shown = (_DISCRIMINATOR.sub("", name).lstrip("@~ ") for name in real)
     return Sender(key, tuple(name for name in shown if name and not name.isdecimal()), bool(typed))

@@ -128,8 +128,12 @@ def test_senders_numbers_ignore_the_order_of_rows(read, seed):
 
 def test_repairs_hold_wherever_a_read_ends(read, monkeypatch):
     rows = [{"text": "\\" * number + "x01," * (number % 2) + "x01"} for number in range(60)] * 200
+    rows.insert(5000, rows[0] | {"date": float("nan")})
     monkeypatch.setattr("sibe_jax.corpus.formats.repairs._LONGEST_LINE", 3)
-    assert read("a.json", rows).table["text"].to_pylist() == [row["text"] for row in rows]
+    content = json.dumps({"messages": [*rows, {"text": float("nan")}], "name": "Quay"})
+    table = read("a.json", content).table
+    assert table["text"].to_pylist() == [row["text"] for row in rows]
+    assert table["chat"].unique().to_pylist() == ["Quay"]
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sibe_jax.corpus.files import uncompressed
 from sibe_jax.corpus.records import SERVICE, Chat, Dropped, Item, Post, Record, Source, as_name
-from sibe_jax.corpus.senders import named_sender, sender_of
+from sibe_jax.corpus.senders import sender_of
 
 PRIVATE_TYPES = ("DirectTextChat", "DirectGroupTextChat")
 _HEADER = ("AuthorID", "Author", "Date", "Content")
@@ -40,7 +40,7 @@ def with_csv_understood(path: Source, records: Iterable[Item]) -> Iterator[Item]
         if not isinstance(record, Record) or record.names[:4] != _HEADER:
             yield record
         elif _NOTICE.fullmatch(record.values[3]):
-            yield Dropped(SERVICE, named_sender(*record.values[:2]))
+            yield Dropped(SERVICE, sender_of(*record.values[:2]))
         else:
             chat = chat or _chat_in_name(path)
             yield record._replace(chat=chat)

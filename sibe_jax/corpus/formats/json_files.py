@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from io import BufferedReader, TextIOWrapper
+from itertools import count, islice
 from typing import Any
 
 import ijson
@@ -39,7 +40,7 @@ _CHAT_KEYS = ("chat", "chat_name", "channel", "channel_name", "name", "title")
 
 
 def read_json_lines(path: Source, options: ReadOptions) -> Iterator[Item]:
-    columns, further_rows = Columns(path, options), 0
+    columns, further_rows, text_key = Columns(path, options), 0, None
     for number, line in enumerate(read_lines(path, options.encoding), 1):
         if not line.strip():
             continue
@@ -55,7 +56,12 @@ def read_json_lines(path: Source, options: ReadOptions) -> Iterator[Item]:
                 f"{path}, {place}: not valid JSON ({getattr(error, 'msg', error)}); "
                 "put one whole object on each line, or name the file .json if it is one document."
             ) from error
+        is_one_message = isinstance(value, dict) and isinstance(value.get(text_key), str)
+        if is_one_message:
+            yield Record(place, number + further_rows, tuple(value), tuple(value.values()))
+            continue
         for position, row in enumerate(rows_in(value, columns, place)):
+            text_key = columns.text_key(tuple(row))
             further_rows += position > 0
             yield Record(place, number + further_rows, tuple(row), tuple(row.values()))
 
@@ -65,21 +71,30 @@ def read_json(path: Source, options: ReadOptions) -> Iterator[Item]:
     # A code page that is meant for another file must not garble Telegram's, which are never in one.
     if uncompressed(path).name == "result.json" and not encoding.startswith("utf"):
         encoding = "utf-8"
-    with open_bytes(path, options.encoding) as stream:
-        if encoding == "utf-8" and b"\0" in stream.peek(2)[:2]:
-            raise undecodable(path, options.encoding)
-        document = _Document(path, options, Meter(_utf8_reader(stream, encoding)))
-        try:
-            yield from document.read()
-        except (RecursionError, TooLarge, ijson.JSONError, ArithmeticError) as error:
-            raise _explained(error, f"{path}, after {document.count} messages", options.encoding) from error
+    chats: dict[int, Chat] = {}
+    given = 0
+    # Looking for faults to mend takes time, so only a file that fails is read again with repairs.
+    for repair in (False, True):
+        with open_bytes(path, options.encoding) as stream:
+            if encoding == "utf-8" and b"\0" in stream.peek(2)[:2]:
+                raise undecodable(path, options.encoding)
+            document = _Document(path, options, Meter(_utf8_reader(stream, encoding, repair)), chats)
+            try:
+                for item in islice(document.read(), given, None):
+                    given += 1
+                    yield item
+                return
+            except (RecursionError, TooLarge, ijson.JSONError, ArithmeticError) as error:
+                if repair or not isinstance(error, ijson.JSONError) or "premature EOF" in str(error):
+                    place = f"{path}, after {document.count} messages"
+                    raise _explained(error, place, options.encoding) from error
 
 
-def _utf8_reader(stream: BufferedReader, encoding: str) -> Callable[[int], bytes]:
-    if encoding.startswith("utf-8"):
-        return lambda size: repaired_json(read_to_line_end(stream, size))
-    text = TextIOWrapper(stream, encoding)
-    return lambda size: text.read(size).encode()
+def _utf8_reader(stream: BufferedReader, encoding: str, repair: bool) -> Callable[[int], bytes]:
+    if not encoding.startswith("utf-8"):
+        text = TextIOWrapper(stream, encoding)
+        return lambda size: text.read(size).encode()
+    return (lambda size: repaired_json(read_to_line_end(stream, size))) if repair else stream.read
 
 
 def _explained(error: Exception, place: str, encoding: str | None) -> InputError:
@@ -101,12 +116,14 @@ def _explained(error: Exception, place: str, encoding: str | None) -> InputError
 class _Document:
     """Walks one file, and holds no more than a message at a time where the layout allows."""
 
-    def __init__(self, path: Source, options: ReadOptions, meter: Meter) -> None:
+    def __init__(self, path: Source, options: ReadOptions, meter: Meter, chats: dict[int, Chat]) -> None:
+        self.chats = chats  # In order. A second reading finds the same objects.
         self.path, self.options, self.meter = path, options, meter
         self.columns = Columns(path, options)
         self.events: Events = ijson.basic_parse(
             meter, multiple_values=True
         )  # JSON Lines is often named .json.
+        self._chat_numbers = count()
         self.count = 0  # Messages so far, to say where a damaged file ends.
 
     def read(self) -> Iterator[Item]:
@@ -140,7 +157,8 @@ class _Document:
             is_column = key == self.options.text_column
             if first[0] == "start_array" and (key == "messages" or may_wrap) and not is_column:
                 origin = f"{self.path}/{self.count + 1}" if in_account else str(self.path)
-                chat = chat or Chat(origin, "export" if key == "messages" else "file")
+                new = Chat(origin, "export" if key == "messages" else "file")
+                chat = chat or self.chats.setdefault(next(self._chat_numbers), new)
                 _describe(chat, fields)
                 messages = self._messages(chat, fields, in_account)
                 if may_skip and "type" not in fields:  # A re-saved file can give it after the messages.

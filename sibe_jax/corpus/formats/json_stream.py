@@ -7,6 +7,7 @@ from sibe_jax.corpus.files import MAX_LINE_CHARACTERS
 
 MAX_DEPTH = 200
 MAX_HELD_BYTES = 500_000_000  # Of a table that is laid out by column or by index, and so is read whole.
+_SECOND_COPY = "text_entities"  # Where Telegram repeats each message's text. It is never needed.
 
 Event = tuple[str, Any]  # From `ijson.basic_parse`.
 Events = Iterator[Event]
@@ -61,11 +62,30 @@ def build(first: Event, events: Events, depth: int = 0) -> Any:
             if key is None:
                 break
             event = next(events)
-            fields[key] = build(event, events, depth + 1) if event[1] is None else event[1]
+            if event[1] is not None:
+                fields[key] = event[1]
+            elif key == _SECOND_COPY and event[0] == "start_array":
+                _skip_array(events)
+            else:
+                fields[key] = build(event, events, depth + 1)
         return fields
     if kind == "start_array":
-        return [build(event, events, depth + 1) for event in items(events)]
+        values = []
+        for event in events:
+            if event[0] == "end_array":
+                break
+            values.append(build(event, events, depth + 1) if event[1] is None else event[1])
+        return values
     return value
+
+
+def _skip_array(events: Events) -> None:
+    depth = 1
+    for kind, _ in events:
+        if kind == "start_array":
+            depth += 1
+        elif kind == "end_array" and not (depth := depth - 1):
+            return
 
 
 def build_column(first: Event, events: Events, meter: Meter) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sibe_jax.corpus.records import SERVICE, Chat, Dropped, Post, as_text
-from sibe_jax.corpus.senders import named_sender
+from sibe_jax.corpus.records import SERVICE, Chat, Dropped, Post
+from sibe_jax.corpus.senders import sender_of
 
 PRIVATE_TYPES = ("personal_chat", "saved_messages", "bot_chat", "replies", "verification_codes")
 CHAT_TYPES = (
@@ -24,7 +24,7 @@ def read_message(message: dict[str, Any], number: int, chat: Chat) -> Post | Dro
     """None if the message has no field that Telegram keeps text in, and so is another tool's."""
     get = message.get
     if get("type") == "service":
-        return Dropped(SERVICE, named_sender(as_text(get("actor_id")), as_text(get("actor"))))
+        return Dropped(SERVICE, sender_of(get("actor_id"), get("actor")))
     if get("type") == "unsupported":
         return UNSUPPORTED
     text = get("text")
@@ -32,9 +32,9 @@ def read_message(message: dict[str, Any], number: int, chat: Chat) -> Post | Dro
         if message.keys().isdisjoint(("text", "rich_message", "poll")):
             return None
         text = joined_text(text) or _other_text(message)
-    sender = named_sender(as_text(get("from_id")), as_text(get("from")))
+    sender = sender_of(get("from_id"), get("from"))
     if "author" in message:  # The person who signed a channel's post.
-        sender = sender._replace(names=sender.names + named_sender("", as_text(message["author"])).names)
+        sender = sender._replace(names=sender.names + sender_of("", message["author"]).names)
     date = get("date_unixtime") or get("date")
     return Post(f"message {number}", number, text, get("id"), chat, date, sender, message)
 

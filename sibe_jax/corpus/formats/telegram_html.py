@@ -15,7 +15,7 @@ from sibe_jax.corpus.formats.telegram import PRIVATE, UNSUPPORTED
 from sibe_jax.corpus.layout import CHAT_LIST, page_number
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import NOBODY, SERVICE, Chat, Dropped, Item, Post, Source, as_name
-from sibe_jax.corpus.senders import named_sender
+from sibe_jax.corpus.senders import sender_of
 from sibe_jax.errors import InputError
 
 Element = Any  # lxml's.
@@ -55,7 +55,7 @@ def read_page(path: Source, options: ReadOptions) -> Iterator[Item]:
             else:
                 date, name, text = _read_message(element)
                 if name is not None:  # A joined message has the sender of the one before.
-                    sender = named_sender("", name)
+                    sender = sender_of("", name)
                     chat.senders |= {name} if len(chat.senders) < 3 else set()
                 yield Post(f"message {number}", number, text, message_id, chat, date, sender)
     if not is_chat:

@@ -21,7 +21,7 @@ from sibe_jax.corpus.formats.whatsapp_notices import written_text
 from sibe_jax.corpus.layout import IOS_CHAT
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import SERVICE, Chat, Dropped, Item, Post, Source, as_name
-from sibe_jax.corpus.senders import named_sender
+from sibe_jax.corpus.senders import sender_of
 from sibe_jax.errors import InputError
 
 _SENDER = re.compile(r"(?P<name>[^\n]{1,100}?)(?::(?:\s|$)|：)")
@@ -73,7 +73,7 @@ def read_whatsapp(path: Source, options: ReadOptions) -> Iterator[Item]:
             continue
         day = day_of(entry.stamp.day, orders[0])
         time = clock.time_of(entry.stamp, day).isoformat() if day else " ".join(entry.stamp.day) + " ?"
-        yield Post(f"line {entry.line}", number, entry.text, None, chat, time, named_sender("", entry.sender))
+        yield Post(f"line {entry.line}", number, entry.text, None, chat, time, sender_of("", entry.sender))
 
 
 def _entries(path: Source, options: ReadOptions) -> Iterator[_Entry]:
