@@ -8,8 +8,18 @@ _EXPORTS = {
     "ArchetypeModel": "sibe_jax.estimator.model",
     "Config": "sibe_jax.settings",
     "Encoder": "sibe_jax.core.encoders.encoder",
+    "GAT": "sibe_jax.core.gnn.layers",
+    "GCN": "sibe_jax.core.gnn.layers",
+    "GraphSAGE": "sibe_jax.core.gnn.layers",
     "InputError": "sibe_jax.errors",
+    "Loss": "sibe_jax.core.gnn.objective",
+    "OverEdges": "sibe_jax.core.gnn.objective",
+    "SignedGCN": "sibe_jax.core.gnn.layers",
+    "default_losses": "sibe_jax.core.gnn.losses",
+    "fit": "sibe_jax.core.arrays",
     "load_config": "sibe_jax.settings",
+    "neighbour_mean": "sibe_jax.core.gnn.aggregation",
+    "neighbour_sum": "sibe_jax.core.gnn.aggregation",
     "ward": "sibe_jax.core.archetypes.ward",
 }
 __all__ = list(_EXPORTS)

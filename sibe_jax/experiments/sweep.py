@@ -10,18 +10,13 @@ import jax
 import joblib
 import numpy as np
 import threadpoolctl
-from jaxtyping import Float, Int
 
 from sibe_jax.analysis.scoring.scores import Scorer, Scores, Undefined
-from sibe_jax.core.archetypes.hierarchy import Hierarchy, Labels
-from sibe_jax.core.archetypes.partition import find_archetypes
-from sibe_jax.core.gnn.problem import Problem, prepare, structure_of
-from sibe_jax.core.gnn.train import train
-from sibe_jax.core.graph.build import Graph, evidence_of
-from sibe_jax.core.graph.signed import Evidence
-from sibe_jax.errors import InputError
+from sibe_jax.core.archetypes.hierarchy import Labels
+from sibe_jax.core.fit import Fit
+from sibe_jax.core.gnn.problem import PROBLEM_SETTINGS
+from sibe_jax.core.gnn.train import Diverged
 from sibe_jax.parallel import hosts
-from sibe_jax.parallel.mesh import fetch
 from sibe_jax.settings import Config
 
 T = TypeVar("T")
@@ -33,6 +28,7 @@ _MOST_NODES_AT_ONCE = 100_000
 @dataclasses.dataclass(frozen=True)
 class Run:
     config: Config
+    # Without the network, the input vectors are clustered.
     network: bool = True
 
 
@@ -41,9 +37,12 @@ class Outcome:
     run: Run
     labels: Labels
     scores: Scores
+    # "persona", "belief" and "curve/NAME". Empty without a network, or if its training diverged.
+    arrays: dict[str, np.ndarray]
 
 
 def groups(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
+    """Returns the items in lists with equal keys, in the order that they came."""
     found: dict[Hashable, list[T]] = {}
     for item in items:
         found.setdefault(key(item), []).append(item)
@@ -51,68 +50,76 @@ def groups(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]
 
 
 def sweep(
-    runs: Sequence[Run],
-    graph: Graph,
-    x: Float[np.ndarray, "nodes width"],
-    beliefs: Int[np.ndarray, " nodes"],
-    scorer: Scorer,
+    runs: Sequence[Run], fit: Fit, scorer: Scorer, claim: Callable[[list[Run]], bool] = lambda runs: True
 ) -> Iterator[Outcome]:
-    """Yields the outcomes of runs on one graph as they finish.
+    """Yields the outcomes of runs on `fit`'s vectors, beliefs and graph, as they finish.
 
-    Trainings are spread over the devices. They share a program unless their networks differ in structure.
-    On a CPU several run at once, since one alone leaves cores idle between its small operations.
-    On a large graph or several hosts they run in turn, each sharded over all the devices.
+    `claim` is given the runs that share a training, just before it starts. False skips them.
+
+    Trainings are spread over the devices. On a CPU several run at once, since one alone leaves cores idle
+    between its small operations. On a large graph or several hosts they run in turn, each on all the devices.
     """
-    devices, evidence = jax.local_devices(), evidence_of(graph, x)
-    in_turn = hosts.count() > 1 or len(x) > _MOST_NODES_AT_ONCE or getattr(graph, "sampled", False)
+    in_turn = (
+        hosts.count() > 1 or len(fit.vectors) > _MOST_NODES_AT_ONCE or getattr(fit.graph, "sampled", False)
+    )
+    devices = [None] if in_turn or jax.local_device_count() == 1 else jax.local_devices()
     workers = 1 if in_turn else max(len(devices), min(joblib.cpu_count(), _MOST_CPU_WORKERS))
     assert scorer.common is not None  # Computed once, before the threads race for it.
-    for similar in groups(runs, lambda run: structure_of(run.config.gnn)):
-        problem = prepare(graph, x, beliefs, similar[0].config.gnn)
-        is_placed = in_turn or len(devices) == 1
-        # By way of the host, or a copy would still carry the mesh in its type.
-        copies = [problem] if is_placed else [jax.device_put(fetch(problem), device) for device in devices]
-        free: queue.SimpleQueue[Problem] = queue.SimpleQueue()
+
+    def work(same_training: list[Run], free: "queue.SimpleQueue[Fit]") -> list[Outcome]:
+        on_device = free.get()
+        try:
+            return _outcomes(same_training, on_device, scorer) if claim(same_training) else []
+        finally:
+            free.put(on_device)
+
+    for similar in groups(
+        runs, lambda run: tuple(getattr(run.config.gnn, name) for name in PROBLEM_SETTINGS)
+    ):
+        shared = fit.variant(similar[0].config, show_progress=False)
+        copies = [shared.variant(shared.config, device=device) for device in devices]
+        free: queue.SimpleQueue[Fit] = queue.SimpleQueue()
         for worker in range(workers):
             free.put(copies[worker % len(copies)])
         trainings = groups(similar, lambda run: (run.config.gnn, run.config.seed, run.network))
         pool = concurrent.futures.ThreadPoolExecutor(workers)
         try:
             with threadpoolctl.threadpool_limits(max(1, joblib.cpu_count() // workers)):
-                jobs = [pool.submit(_train_and_score, each, free, x, evidence, scorer) for each in trainings]
-                for job in jobs if in_turn else concurrent.futures.as_completed(jobs):
-                    yield from job.result()
+                if in_turn:
+                    # Every host must then do the same things in the same order, the caller's included.
+                    finished: Iterable[list[Outcome]] = (work(each, free) for each in trainings)
+                else:
+                    jobs = concurrent.futures.as_completed(
+                        pool.submit(work, each, free) for each in trainings
+                    )
+                    finished = (job.result() for job in jobs)
+                for outcomes in finished:
+                    yield from outcomes
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-def _train_and_score(
-    runs: list[Run],
-    free: "queue.SimpleQueue[Problem]",
-    x: Float[np.ndarray, "nodes width"],
-    evidence: Evidence | None,
-    scorer: Scorer,
-) -> list[Outcome]:
-    config, embedding, of_spaces = runs[0].config, x, {}
+def _outcomes(runs: list[Run], shared: Fit, scorer: Scorer) -> list[Outcome]:
+    """Trains once, and then clusters and scores each run."""
+    points, arrays, of_spaces = None if runs[0].network else shared.vectors, {}, {}
+    fit = shared.variant(runs[0].config, points)
     if runs[0].network:
-        problem = free.get()
         try:
-            trained = train(problem, config.gnn, config.seed, show_progress=False)
-        except InputError as diverged:
-            return [Outcome(run, np.zeros(len(x), np.int64), {"k": Undefined(str(diverged))}) for run in runs]
-        finally:
-            free.put(problem)
-        embedding, of_spaces = trained.persona, scorer.leakage(scorer.space(trained.belief), "belief_space")
-    own = scorer.space(embedding)
+            arrays = {"persona": fit.persona, "belief": fit.belief}
+        except Diverged as error:
+            unclustered = np.zeros(len(fit.vectors), np.int64)
+            return [Outcome(run, unclustered, {"k": Undefined(str(error))}, {}) for run in runs]
+        arrays |= {f"curve/{name}": curve for name, curve in fit.curves.items()}
+        of_spaces = scorer.leakage(scorer.space(fit.belief), "belief_space")
+    own = scorer.space(fit.persona)
     of_spaces |= scorer.leakage(own, "persona")
     outcomes, scored = [], {}
     for same_tree in groups(runs, lambda run: run.config.cluster.pca_variance):
-        hierarchy = Hierarchy(embedding, same_tree[0].config.cluster.pca_variance, config.seed)
+        with_tree = fit.variant(same_tree[0].config, points)
         for run in same_tree:
-            settings = run.config.cluster
-            labels = find_archetypes(embedding, hierarchy, settings, evidence).labels
+            labels, keywords = with_tree.variant(run.config, points).archetypes, run.config.cluster.keywords
             # Many settings end in the same partition.
-            if (key := (labels.tobytes(), settings.keywords)) not in scored:
-                scored[key] = scorer.partition(labels, own, settings.keywords) | of_spaces
-            outcomes.append(Outcome(run, labels, scored[key]))
+            if (key := (labels.tobytes(), keywords)) not in scored:
+                scored[key] = scorer.partition(labels, own, keywords) | of_spaces
+            outcomes.append(Outcome(run, labels, scored[key], arrays))
     return outcomes

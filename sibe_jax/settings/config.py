@@ -141,6 +141,11 @@ class Config(Settings, frozen=True, arbitrary_types_allowed=True):
         gnn, cluster = self.gnn, self.cluster
         if cluster.k_min > cluster.k_max:
             raise InputError(f"cluster.k_min ({cluster.k_min}) is above cluster.k_max ({cluster.k_max}).")
+        if self.graph.kind == "threshold" and gnn.layer not in ("gcn", "sage", "signed"):
+            raise InputError(
+                f"gnn.layer={gnn.layer} needs graph.kind=neighbours: the threshold graph is too dense to"
+                " list its edges, so it runs only gcn, sage and signed."
+            )
         on_features = {
             "gnn.persona_unsigned": gnn.persona_unsigned,
             "gnn.recon_target=similarity": gnn.recon_target == "similarity",

@@ -1,126 +1,180 @@
 """Full-batch training, scanned in chunks of epochs."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from sibe_jax.core.adam import ADAM
-from sibe_jax.core.gnn.losses import LOSSES, embed, total_loss
-from sibe_jax.core.gnn.model import SiBeGNN
-from sibe_jax.core.gnn.problem import TRACED, Problem, correction_for, structure_of
+from sibe_jax.core.gnn.model import Embedding, SiBeGNN
+from sibe_jax.core.gnn.network import Network, is_key
+from sibe_jax.core.gnn.objective import Loss, prepare_losses, total_loss
+from sibe_jax.core.gnn.parts import Parts
+from sibe_jax.core.gnn.problem import Problem, correction_for, embed
+from sibe_jax.core.gnn.programs import compiled
 from sibe_jax.core.graph.signed import Signed
 from sibe_jax.core.recording import Checkpoints, Scalars
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.mesh import fetch
-from sibe_jax.parallel.process import enable_compilation_cache
 from sibe_jax.parallel.progress import progress_bar
 from sibe_jax.parallel.spread import replicated
 from sibe_jax.settings import GnnSettings
 
+Tree = TypeVar("Tree")
+Prepared = list[list[Any]]
 _EPOCHS_PER_CHUNK = 10
-CURVES = ("total", *LOSSES)
+
+
+class Diverged(InputError):
+    """The total loss became infinite or NaN."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """The model at its lowest total loss, its embeddings, and each of CURVES before each step."""
+    """The network at its lowest total loss, its embeddings, and the total and each loss before each step."""
 
-    model: SiBeGNN
+    network: Network
     belief: Float[np.ndarray, "nodes belief"]
     persona: Float[np.ndarray, "nodes persona"]
-    curves: Float[np.ndarray, "epochs 5"]
+    curves: dict[str, Float[np.ndarray, " epochs"]]
 
 
-class _State(NamedTuple):
-    model: SiBeGNN
-    moments: optax.OptState
-    best: SiBeGNN
+class State(NamedTuple):
+    network: Network
+    optimizer: optax.OptState
+    best: Network
     best_loss: Float[Array | np.ndarray, ""]
+
+
+def prepared_for(problem: Problem, parts: Parts, settings: GnnSettings) -> Prepared:
+    """Returns what the losses work out once, before the training."""
+    nodes, dtype = len(problem.data.beliefs), problem.data.beliefs.dtype
+    shapes = (nodes, settings.belief_size), (nodes, settings.persona_size), (nodes,)
+    arguments = parts.numbers_as(dtype)[0], Embedding(*(np.zeros(s, dtype) for s in shapes)), problem.data  # type: ignore[arg-type]
+    return compiled(prepare_losses, *arguments, own_code=parts.own_code)(*arguments)
+
+
+def first_state(parts: Parts, settings: GnnSettings, nodes: int, seed: int, dtype: np.dtype) -> State:
+    def in_precision(x: Any) -> Any:
+        return np.asarray(x, dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+    network = jax.tree.map(in_precision, Network.of(SiBeGNN(settings, nodes, seed, parts.layer)))
+    optimizer = parts.numbers_as(dtype)[1](np.int32(0))
+    return State(network, optimizer.init(network.params), network, np.array(np.inf, dtype))
 
 
 def train(
     problem: Problem,
+    prepared: Prepared,
+    parts: Parts,
     settings: GnnSettings,
     seed: int,
     show_progress: bool = True,
     checkpoints: Checkpoints | None = None,
     scalars: Scalars | None = None,
 ) -> Trained:
-    """Seeds, loss weights, rates and the number of epochs all share one compiled program.
+    """Trains on the devices that the problem lies on, going on from a checkpoint if there is one.
 
-    It runs on the devices that the problem lies on.
+    Seeds, loss weights, rates and the number of epochs all share one compiled program.
     """
-    enable_compilation_cache()
-    dtype, structure = problem.labels.dtype, structure_of(settings)
-    model = jax.tree.map(lambda leaf: leaf.astype(dtype), SiBeGNN(settings, len(problem.labels), seed))
-    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(ADAM.init, model))
-    state = _State(model, moments, model, np.array(np.inf, dtype))
-    curves, done = np.zeros((settings.epochs, len(CURVES)), dtype), 0
-    correction = None
-    if problem.exact is not None:
-        correction = Signed(*np.zeros((2, len(problem.labels), settings.input_size), dtype))
-    leaves, structure_of_state = jax.tree.flatten((state, correction))
-    if checkpoints and (restored := checkpoints.restore([curves, *leaves])):
-        done, (curves, *leaves) = restored[0], map(np.array, restored[1])
-    leaves = [jax.make_array_from_callback(x.shape, problem.labels.sharding, x.__getitem__) for x in leaves]
-    state, correction = jax.tree.unflatten(structure_of_state, leaves)
-    del leaves, model, moments
+    beliefs, names = problem.data.beliefs, ["total", *(loss.name for loss in parts.losses)]
+    state, correction = first_state(parts, settings, len(beliefs), seed, beliefs.dtype), None
+    if problem.needs_correction:
+        correction = Signed(*np.zeros((2, len(beliefs), settings.input_size), beliefs.dtype))
+    curves, done = np.zeros((settings.epochs, len(names)), beliefs.dtype), 0
+    arrays = fetch(_plain_leaves((state, correction)))
+    if checkpoints and (restored := checkpoints.restore([curves, *arrays])):
+        done, (curves, *arrays) = restored[0], map(np.array, restored[1])
+    state, correction = _placed(arrays, (state, correction), beliefs.sharding)
+    del arrays
     if correction is not None and not done:
-        correction = correction_for(problem, state.model.table[...])
-    problem = dataclasses.replace(problem, exact=None, correction=correction)
-    knobs = {name: np.array(getattr(settings, name), dtype) for name in TRACED}
-    with progress_bar("Training SiBeGNN", settings.epochs, "epoch", show_progress) as bar:
-        bar.update(done)
+        correction = correction_for(problem.data, state.network.params["table"], settings.weighted)
+    problem = dataclasses.replace(problem, correction=correction)
+    fixed = problem, prepared, *parts.numbers_as(beliefs.dtype), np.int32(settings.epochs)
+    if done < settings.epochs:
+        program = compiled(run_chunk, state, np.int32(done), *fixed, own_code=parts.own_code)
+    with progress_bar("Training SiBeGNN", settings.epochs, "epoch", show_progress, done) as bar:
         for first in range(done, settings.epochs, _EPOCHS_PER_CHUNK):
-            epochs = np.arange(first, first + _EPOCHS_PER_CHUNK)
-            state, losses = run_chunk(state, problem, knobs, epochs, settings.epochs, structure)
+            state, values = program(state, np.int32(first), *fixed)
             done = min(first + _EPOCHS_PER_CHUNK, settings.epochs)
-            curves[first:done] = fetch(losses)[: done - first]
-            if not np.isfinite(curves).all():
-                raise InputError("SiBeGNN's loss is not finite: lower gnn.learning_rate or the loss weights.")
+            curves[first:done] = fetch(values)[: done - first]
+            _check_finite(curves, parts.losses)
             if scalars:
                 for epoch in range(first, done):
-                    scalars.write(epoch, dict(zip(CURVES, curves[epoch].tolist(), strict=True)))
+                    scalars.write(epoch, dict(zip(names, curves[epoch].tolist(), strict=True)))
             if checkpoints and done < settings.epochs:
-                checkpoints.save(done, [curves, *jax.tree.leaves((state, correction))])
+                checkpoints.save(done, [curves, *_plain_leaves((state, correction))])
             bar.update(done - first)
-    belief, persona = fetch(_embed(state.best, problem, structure))
-    return Trained(state.best, belief, persona, curves)
+    embedding = fetch(compiled(embed_all, state.best, problem, own_code=parts.own_code)(state.best, problem))
+    if not all(np.isfinite(space).all() for space in embedding):
+        raise Diverged("SiBeGNN's embeddings are not finite: look for a division by zero in the layer.")
+    return Trained(state.best, embedding.belief, embedding.persona, dict(zip(names, curves.T, strict=True)))
 
 
-_embed = jax.jit(embed, static_argnames="settings")
+def embed_all(network: Network, problem: Problem) -> Embedding:
+    return embed(network.module(), problem)
 
 
-@jax.jit(static_argnames="settings")
 def run_chunk(
-    state: _State,
+    state: State,
+    first: Int[Array, ""],
     problem: Problem,
-    knobs: Mapping[str, Float[Array, ""]],
-    epochs: Int[Array, " chunk"],
-    last: int,
-    settings: GnnSettings,
-) -> tuple[_State, Float[Array, "chunk 5"]]:
-    def step(state: _State, epoch: Array) -> tuple[_State, Array]:
-        (loss, parts), gradient = jax.value_and_grad(total_loss, has_aux=True)(
-            state.model, problem, settings, knobs
-        )
-        # Decay joins the gradient before Adam, as in torch.optim.Adam.
-        gradient = optax.tree.add_scale(gradient, knobs["weight_decay"], state.model)
-        direction, moments = ADAM.update(gradient, state.moments)
-        rate = knobs["learning_rate"] * (1 - settings.linear_decay * epoch.astype(loss.dtype) / last)
-        # The last chunk may run past the last epoch.
-        better = (loss < state.best_loss) & (epoch < last)
-        best = optax.tree.where(better, (state.model, loss), (state.best, state.best_loss))
-        return _State(optax.tree.add_scale(state.model, -rate, direction), moments, *best), jnp.append(
-            loss, parts
-        )
+    prepared: Prepared,
+    losses: list[Loss],
+    optimizer_at: Partial,
+    epochs: Int[Array, ""],
+) -> tuple[State, Float[Array, "chunk curves"]]:
+    """Returns the state after a chunk of epochs from `first` on, and the total and each loss at each."""
 
-    state, losses = jax.lax.scan(step, state, epochs)
+    def step(state: State, epoch: Array) -> tuple[State, Array]:
+        def objective(params: dict) -> tuple[Array, tuple[Array, Network]]:
+            model = dataclasses.replace(state.network, params=params).module(training=True)
+            total, values = total_loss(losses, embed(model, problem), problem.data, prepared)
+            return total, (values, state.network.after(model))
+
+        params = state.network.params
+        (total, (values, network)), gradient = jax.value_and_grad(objective, has_aux=True)(params)
+        # Line searches and plateau schedules read the extra arguments.
+        updates, optimizer_state = optax.with_extra_args_support(optimizer_at(epoch)).update(
+            gradient, state.optimizer, params, value=total, grad=gradient, value_fn=lambda x: objective(x)[0]
+        )
+        # The last chunk may run past the last epoch.
+        better = (total < state.best_loss) & (epoch < epochs)
+        best = optax.tree.where(better, (network, total), (state.best, state.best_loss))
+        network = dataclasses.replace(network, params=optax.apply_updates(params, updates))
+        return State(network, optimizer_state, *best), jnp.append(total, values)
+
+    state, values = jax.lax.scan(step, state, first + jnp.arange(_EPOCHS_PER_CHUNK, dtype=first.dtype))
     # Left to itself the compiler might shard a learned table, and the next chunk would compile anew.
-    return replicated(state, like=problem.labels), losses
+    return replicated(state, like=problem.data.beliefs), values
+
+
+def _check_finite(curves: Float[np.ndarray, "epochs curves"], losses: list[Loss]) -> None:
+    if not len(bad := np.flatnonzero(~np.isfinite(curves[:, 0]))):
+        return
+    at_fault = zip(losses, curves[bad[0], 1:], strict=True)
+    names = ", ".join(loss.name for loss, value in at_fault if loss.weight and not np.isfinite(value))
+    raise Diverged(
+        f"SiBeGNN's loss is not finite at epoch {bad[0]} ({names or 'total'}): lower gnn.learning_rate or"
+        " the loss weights, or look for a root, log or division at zero in your own loss or layer."
+    )
+
+
+def _plain_leaves(tree: Any) -> list[Any]:
+    """Random keys become integers, which a checkpoint can hold."""
+    return [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
+
+
+def _placed(arrays: list[np.ndarray], like: Tree, sharding: jax.sharding.Sharding) -> Tree:
+    """Undoes `_plain_leaves`, on these devices."""
+
+    def one(array: np.ndarray, leaf: Any) -> jax.Array:
+        placed = jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+        return jax.random.wrap_key_data(placed, impl=jax.random.key_impl(leaf)) if is_key(leaf) else placed
+
+    leaves, structure = jax.tree.flatten(like)
+    return jax.tree.unflatten(structure, list(map(one, arrays, leaves)))

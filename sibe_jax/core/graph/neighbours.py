@@ -5,6 +5,7 @@ join without changing anything for another.
 """
 
 import dataclasses
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sibe_jax.core.graph.search import Neighbours, nearest
-from sibe_jax.core.graph.signed import SIGNS, EdgeTerm, Signed
-from sibe_jax.parallel.mesh import place
+from sibe_jax.core.graph.signed import SIGNS, EdgeBatch, EdgeTerms, Signed, weighted_total
+from sibe_jax.parallel.mesh import fetch, place
 from sibe_jax.parallel.spread import map_rows, sum_rows
 from sibe_jax.settings import GraphSettings
 
@@ -28,13 +29,38 @@ class NeighbourGraph:
     # Nearest first. A weight of zero marks a place with no edge.
     senders: Signed[Int[Array, "receivers fan_out"]]
     weights: Signed[Float[Array, "receivers fan_out"]]
+    # Each sign's number of edges, once `counted`. With it, a compiled program can leave out the empty places.
+    edge_counts: Signed[int] | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def counted(self) -> "NeighbourGraph":
+        counts = Signed(*(int(np.count_nonzero(weights)) for weights in fetch(self.weights)))
+        return dataclasses.replace(self, edge_counts=counts)
+
+    @property
+    def positive(self) -> jraph.GraphsTuple:
+        """The edges between texts with the same label. `edges` holds their weights, and `nodes` is None."""
+        return self.graphs_tuples().positive
+
+    @property
+    def negative(self) -> jraph.GraphsTuple:
+        """The same for texts with opposite labels."""
+        return self.graphs_tuples().negative
+
+    def graphs_tuples(self) -> Signed[jraph.GraphsTuple]:
+        return Signed(*map(_graphs_tuple, self.senders, self.weights, self.edge_counts or (None, None)))
+
+    def pooled_graphs_tuple(self) -> jraph.GraphsTuple:
+        """The edges of both signs together."""
+        count = sum(self.edge_counts) if self.edge_counts else None
+        return _graphs_tuple(jnp.hstack(self.senders), jnp.hstack(self.weights), count)
 
     @property
     def degrees(self) -> Signed[Int[Array, " receivers"]]:
         return Signed(*((weights > 0).sum(1) for weights in self.weights))
 
     def closest(self, count: int) -> "NeighbourGraph":
-        return jax.tree.map(lambda array: array[:, :count], self)
+        """The graph of each receiver's `count` nearest neighbours of each sign."""
+        return NeighbourGraph(*jax.tree.map(lambda array: array[:, :count], (self.senders, self.weights)))
 
     def propagate(
         self, x: Float[Array, "nodes width"], own: Float[Array, "receivers width"] | None = None
@@ -50,20 +76,21 @@ class NeighbourGraph:
         return _mean(jnp.hstack(self.senders), jnp.hstack(self.weights), x, own)
 
     def dots(self, table: Float[Array, "nodes width"]) -> Signed[Float[Array, "nodes fan_out"]]:
+        """The dot product of each receiver's row with each of its neighbours'."""
         return Signed(*jnp.hsplit(_dots(jnp.hstack(self.senders), table), 2))
 
     def edge_loss(
-        self, term: EdgeTerm, tables: tuple[Float[Array, "nodes _"], ...]
+        self, terms: EdgeTerms, weights: Float[Array, " parts"], tables: Mapping[str, Float[Array, "nodes _"]]
     ) -> tuple[Float[Array, ""], Float[Array, " parts"]]:
-        """Adds up, over the signs, the mean of `term` over that sign's edges."""
-        counts = Signed(*(degrees.sum().astype(tables[0].dtype) for degrees in self.degrees))
-        dots, totals = zip(*map(self.dots, tables), strict=True), []
-        for sign, edges, count, signed_dots in zip(SIGNS, self.weights, counts, dots, strict=True):
-            parts, weights = term(sign, counts, signed_dots)
-            totals.append(
-                jnp.stack([jnp.where(edges > 0, p, 0).sum() for p in parts]) / jnp.maximum(count, 1)
-            )
-        return ((totals[0] + totals[1]) * weights).sum(), totals[0] + totals[1]
+        """Returns the terms' weighted total, and for each term the sum of its two signs' means."""
+        counts = [degrees.sum().astype(weights.dtype) for degrees in self.degrees]
+        dots, parts = {name: self.dots(table) for name, table in tables.items()}, jnp.zeros_like(weights)
+        for side, (sign, count) in enumerate(zip(SIGNS, counts, strict=True)):
+            share = count / jnp.maximum(sum(counts), 1)
+            batch = EdgeBatch(sign, share, {name: both[side] for name, both in dots.items()})
+            sums = [jnp.where(self.weights[side] > 0, values, 0).sum() for values in terms(batch)]
+            parts += jnp.stack(sums) / jnp.maximum(count, 1)
+        return weighted_total(parts, weights), parts
 
 
 @jax.custom_vjp
@@ -88,25 +115,25 @@ def _dots_backward(kept: tuple[Array, Array], cotangent: Float[Array, "nodes fan
 _dots.defvjp(lambda senders, table: (_dots(senders, table), (senders, table)), _dots_backward)
 
 
-def graphs_tuple(
-    senders: Int[Array, "receivers fan_out"], weights: Float[Array, "receivers fan_out"], x: Array
+def _graphs_tuple(
+    senders: Int[Array, "nodes fan_out"], weights: Float[Array, "nodes fan_out"], count: int | None
 ) -> jraph.GraphsTuple:
-    receivers = jnp.repeat(jnp.arange(len(senders)), senders.shape[1])
-    sizes = jnp.array([len(x)]), jnp.array([senders.size])
-    return jraph.GraphsTuple(x, weights.reshape(-1, 1), receivers, senders.ravel(), None, *sizes)
+    """Without a `count` of the edges, empty places stay in as edges of weight 0."""
+    nodes, fan_out = senders.shape
+    edges = [senders.ravel(), jnp.arange(senders.size, dtype=senders.dtype) // fan_out, weights.ravel()]
+    if count is not None and count < senders.size:
+        (filled,) = jnp.nonzero(weights.ravel(), size=count)
+        edges = [each[filled] for each in edges]
+    senders, receivers, weights = edges
+    sizes = np.array([nodes]), np.array([len(senders)])
+    return jraph.GraphsTuple(None, weights[:, None], receivers, senders, None, *sizes)
 
 
 @jax.jit
 def _mean(senders: Array, weights: Array, x: Array, own: Array | None) -> Float[Array, "receivers width"]:
     def some(rows: tuple[Array, Array, Array], x: Array) -> Array:
         senders, weights, own = rows
-        network = jraph.GraphNetwork(
-            update_edge_fn=lambda weight, sent, _received, _globals: weight * sent,
-            update_node_fn=lambda _nodes, _sent, received, _globals: received,
-            # A receiver's edges are adjacent, so a reshape does the work of a scatter.
-            aggregate_edges_for_nodes_fn=lambda messages, *_: messages.reshape(*senders.shape, -1).sum(1),
-        )
-        return (network(graphs_tuple(senders, weights, x)).nodes + own) / (1 + weights.sum(1, keepdims=True))
+        return (own + (weights[..., None] * x[senders]).sum(1)) / (1 + weights.sum(1, keepdims=True))
 
     return map_rows(some, (senders, weights, x if own is None else own), x)
 

@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
+import jraph
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from sibe_jax.core.graph.edge_lists import Edges
-from sibe_jax.core.graph.signed import SIGNS, EdgeTerm, Signed
+from sibe_jax.core.graph.signed import SIGNS, DenseEdges, EdgeBatch, EdgeTerms, Signed, weighted_total
 from sibe_jax.core.graph.tiles import Layout, Rule, Tiles
+from sibe_jax.errors import InputError
 from sibe_jax.parallel.spread import sum_items
 
 Stored = Tiles | Edges
@@ -35,8 +37,33 @@ class ThresholdGraph:
     def sampled(self) -> bool:
         return len(self.bounds) > 0
 
+    @property
+    def positive(self) -> jraph.GraphsTuple:
+        raise InputError(
+            "The threshold graph is too dense to list its edges: write the loss with sibe_jax.OverEdges, or"
+            " use graph.kind=neighbours."
+        )
+
+    negative = positive
+
+    def graphs_tuples(self) -> Signed[jraph.GraphsTuple]:
+        """For layers that only sum over neighbours: they have no senders or receivers."""
+        nodes = np.array([len(self.layout.places)])
+        edges = map(DenseEdges, self._adjacency(), self.strengths)
+        return Signed(*(jraph.GraphsTuple(None, each, None, None, None, nodes, None) for each in edges))
+
+    def closest(self, count: int) -> "ThresholdGraph":
+        """This graph doesn't rank its edges, so all of them stay."""
+        return self
+
     def _operands(self, x: Array) -> np.dtype:
         return jnp.dtype(jnp.bfloat16) if self.bfloat16 else x.dtype
+
+    def _adjacency(self) -> Signed[Callable[[Array], Array]]:
+        def times(tiles: Stored, x: Array) -> Array:
+            return neighbour_sums(self._operands(x), tiles, self.layout, x)
+
+        return Signed(*(functools.partial(times, tiles) for tiles in self.tiles))
 
     def propagate(
         self, x: Float[Array, "nodes width"], adjacency: Signed[Callable[[Array], Array]] | None = None
@@ -50,51 +77,49 @@ class ThresholdGraph:
             scale = lax.rsqrt(1 + strengths.astype(x.dtype))[:, None]
             return scale * (scale * x + times_adjacency(scale * x))
 
-        stored = (
-            functools.partial(neighbour_sums, self._operands(x), each, self.layout) for each in self.tiles
-        )
-        return Signed(*map(one_sign, adjacency or stored, self.strengths))
+        return Signed(*map(one_sign, adjacency or self._adjacency(), self.strengths))
 
     def edge_loss(
-        self, term: EdgeTerm, tables: tuple[Float[Array, "nodes _"], ...]
+        self, terms: EdgeTerms, weights: Float[Array, " parts"], tables: Mapping[str, Float[Array, "nodes _"]]
     ) -> tuple[Float[Array, ""], Float[Array, " parts"]]:
-        """Adds up, over the signs, the mean of `term` over that sign's edges.
+        """Returns the terms' weighted total, and for each term the sum of its two signs' means.
 
-        Each tile's gradient is taken while the tile is in cache, so no pairwise array outlives it.
+        Only the total has a gradient. Each tile's is taken while the tile is in cache, so no pairwise array
+        outlives it.
         """
         fixed = lax.stop_gradient(tables)
-        blocked = tuple(map(self.layout.to_blocks, fixed))
-        counts = Signed(*(degrees.astype(tables[0].dtype).sum() / 2 for degrees in self.degrees))
+        blocked = jax.tree.map(self.layout.to_blocks, fixed)
+        counts = [degrees.astype(weights.dtype).sum() / 2 for degrees in self.degrees]
 
         def add_tile(
-            sign: int, sums: tuple, tile: Stored, layout: Layout, blocked: tuple, counts: Signed
+            sign: int, count: Array, sums: tuple, tile: Stored, layout: Layout, blocked: dict
         ) -> tuple:
+            def loss(left: dict, right: dict) -> tuple[Array, Array]:
+                dots = jax.tree.map(lambda a, b: tile.dots(a, b, self._operands(a)), left, right)
+                values = terms(EdgeBatch(sign, count / jnp.maximum(sum(counts), 1), dots))
+                parts = jnp.stack(list(map(tile.total, values))) / jnp.maximum(count, 1)
+                return weighted_total(parts, weights), parts
+
             row, column = tile.ends(layout)
-
-            def loss(left: tuple, right: tuple) -> tuple[Array, Array]:
-                dots = tuple(tile.dots(a, b, self._operands(a)) for a, b in zip(left, right, strict=True))
-                parts, weights = term(sign, counts, dots)
-                totals = jnp.stack(list(map(tile.total, parts))) / jnp.maximum(counts[sign < 0], 1)
-                return (totals * weights).sum(), totals
-
-            ends = (tuple(table[index] for table in blocked) for index in (row, column))
-            values, (left, right) = jax.value_and_grad(loss, (0, 1), has_aux=True)(*ends)
+            ends = ({name: table[index] for name, table in blocked.items()} for index in (row, column))
+            (left, right), parts = jax.grad(loss, (0, 1), has_aux=True)(*ends)
+            parts_so_far, gradients = sums
             gradients = jax.tree.map(
-                lambda total, a, b: total.at[row].add(a).at[column].add(b), sums[1], left, right
+                lambda x, a, b: x.at[row].add(a).at[column].add(b), gradients, left, right
             )
-            return jax.tree.map(jnp.add, sums[0], values), gradients
+            return parts_so_far + parts, gradients
 
-        weights = term(1, counts, tuple(table[:1, :1] for table in fixed))[1]
-        zeros = jax.tree.map(jnp.zeros_like, ((weights[0], weights), blocked))
+        zeros = jax.tree.map(jnp.zeros_like, (weights, blocked))
         by_sign = [
-            sum_items(functools.partial(add_tile, sign), zeros, tiles, "tiles", self.layout, blocked, counts)
-            for sign, tiles in zip(SIGNS, self.tiles, strict=True)
+            sum_items(functools.partial(add_tile, sign, count), zeros, tiles, "tiles", self.layout, blocked)
+            for sign, count, tiles in zip(SIGNS, counts, self.tiles, strict=True)
         ]
-        (value, parts), gradients = lax.stop_gradient(jax.tree.map(jnp.add, *by_sign))
-        # Zero in value, and the gathered gradient when differentiated.
-        for table, constant, gradient in zip(tables, fixed, gradients, strict=True):
-            value += ((table - constant) * self.layout.from_blocks(gradient)).sum()
-        return value, parts
+        parts, gradients = lax.stop_gradient(jax.tree.map(jnp.add, *by_sign))
+        total = weighted_total(parts, weights)
+        for name, table in tables.items():
+            # Zero in value, and the gathered gradient when differentiated.
+            total += ((table - fixed[name]) * self.layout.from_blocks(gradients[name])).sum()
+        return total, parts
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -1,0 +1,52 @@
+"""Compiles functions that may call a user's code, so that no program is stale or compiled twice.
+
+`jax.jit` knows a function by its identity. It would miss a changed global or closure, and would compile
+again for an equal function that was made anew. Here a program is known by what it computes.
+"""
+
+import collections
+import functools
+import hashlib
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+_PROGRAMS_KEPT = 32
+# What a program's text names without spelling out: Python callbacks, and constants that JAX passes in.
+_UNSEEN = ("callback", "jax.const")
+_programs: collections.OrderedDict[tuple, jax.stages.Compiled] = collections.OrderedDict()
+_lock = threading.Lock()
+_jitted = functools.cache(jax.jit)
+
+
+def compiled(function: Callable, *arguments: Any, own_code: bool) -> Callable:
+    """Returns `function` compiled for arguments like these. With `own_code`, it is traced afresh."""
+    if not own_code:
+        return _jitted(function)
+    leaves, structure = jax.tree.flatten(arguments)
+
+    def flat(*leaves: Any) -> list:
+        nonlocal of_results
+        results, of_results = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
+        return results
+
+    of_results: Any = None
+    flat.__name__ = function.__name__
+    # Two programs that each dropped a different argument could have the same text.
+    lowered = jax.jit(flat, keep_unused=True).lower(*leaves)
+    program = _compile(lowered, tuple(getattr(leaf, "sharding", None) for leaf in leaves))
+    return lambda *arguments: jax.tree.unflatten(of_results, program(*jax.tree.leaves(arguments)))
+
+
+def _compile(lowered: jax.stages.Lowered, shardings: tuple) -> jax.stages.Compiled:
+    text = lowered.as_text()
+    if any(mark in text for mark in _UNSEEN):
+        return lowered.compile()
+    key = hashlib.sha256(text.encode()).digest(), shardings
+    with _lock:
+        _programs[key] = _programs.pop(key, None) or lowered.compile()
+        if len(_programs) > _PROGRAMS_KEPT:
+            _programs.popitem(last=False)
+        return _programs[key]
