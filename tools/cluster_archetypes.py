@@ -15,10 +15,8 @@ from sibe_jax.analysis.archetype_table import archetype_table
 from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.analysis.scoring.scores import Scorer, to_json
 from sibe_jax.bin._command import READING, Arguments, Command
-from sibe_jax.core.archetypes.hierarchy import Hierarchy
-from sibe_jax.core.archetypes.partition import find_archetypes
 from sibe_jax.core.features.enrich import enrich
-from sibe_jax.core.graph.build import build_graph, evidence_of
+from sibe_jax.core.fit import Fit, Stored
 from sibe_jax.corpus import clean, read_corpus
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline.files import Index, labels_of
@@ -61,12 +59,11 @@ def _act(flags: Arguments) -> str:
     index = Index((node - blank) % len(distinct), len(points), known.beliefs, known.groups)
     if len(points) <= config.cluster.k_min:
         raise InputError(f"Too few embeddings: {config.cluster.k_min + 1} distinct rows are needed.")
-    evidence = None
-    if config.cluster.choose_k == "graph":
-        x = enrich(points)[0]
-        evidence = evidence_of(build_graph(x, np.zeros(len(x), np.int64), config.graph, True)[0], x)
-    hierarchy = Hierarchy(points, config.cluster.pca_variance, config.seed)
-    labels = find_archetypes(points, hierarchy, config.cluster, evidence).labels
+    # The graph, which only judges k here, has one label and weighted edges.
+    config = config.override({"gnn.weighted": True})
+    labels = Fit(
+        enrich(points)[0], np.zeros(len(points), np.int64), config, Stored(persona=points)
+    ).archetypes
 
     texts = None if raw is None else [clean(raw[row]) for row in first]
     beliefs = None if index.beliefs is None else labels_of(column_beliefs(index))[: index.nodes]

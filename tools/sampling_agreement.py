@@ -14,11 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.bin._command import Arguments, Command
-from sibe_jax.core.archetypes.hierarchy import Hierarchy
-from sibe_jax.core.archetypes.partition import find_archetypes
-from sibe_jax.core.gnn.problem import prepare
-from sibe_jax.core.gnn.train import train
-from sibe_jax.core.graph.build import build_graph
+from sibe_jax.core.fit import Fit
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline import files
@@ -27,19 +23,17 @@ from sibe_jax.settings import Config
 
 
 def _fit(x: np.ndarray, beliefs: np.ndarray, config: Config) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-    graph, facts = build_graph(x, beliefs, config.graph, config.gnn.weighted)
-    trained = train(prepare(graph, x, beliefs, config.gnn), config.gnn, config.seed)
-    hierarchy = Hierarchy(trained.persona, config.cluster.pca_variance, config.seed)
-    labels = find_archetypes(trained.persona, hierarchy, config.cluster, None).labels
+    fit = Fit(x, beliefs, config)
+    facts, labels, losses = fit.graph_facts, fit.archetypes, fit.curves["total"]
     row = {
         "pairs": f"{facts.get('sampled', {}).get('share_of_pairs', 1):.1%}",
         **{f"{sign} edges": f"{count:,}" for sign, count in facts["edges"].items()},
-        "first loss": float(trained.curves[0, 0]),
-        "best loss": float(trained.curves[:, 0].min()),
+        "first loss": float(losses[0]),
+        "best loss": float(losses.min()),
         "k": int(labels.max()) + 1,
         "NMI belief": normalized_mutual_info_score(beliefs, labels),
     }
-    return row, labels, trained.persona
+    return row, labels, fit.persona
 
 
 def _act(flags: Arguments) -> str:

@@ -12,15 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sibe_jax import load_config
 from sibe_jax.analysis.scoring.scores import Scorer
-from sibe_jax.core.gnn.problem import prepare
-from sibe_jax.core.gnn.train import train
-from sibe_jax.core.graph.build import build_graph, graph_from
-from sibe_jax.core.trees import named_arrays
+from sibe_jax.core.fit import Fit, Stored
 from sibe_jax.experiments.sweep import Run, sweep
 from sibe_jax.parallel.mesh import fetch
 
 CASES = {
     "default": ("default", {}),
+    "attention": ("default", {"gnn.layer": "gat", "gnn.persona_unsigned": False}),
     "approximate": ("default", {"graph.exact_up_to": 1, "graph.neighbours": 8}),
     "paper": ("paper", {}),
     "sampled": ("paper", {"graph.exact_up_to": 1, "graph.partners": 32, "gnn.weighted": True}),
@@ -32,8 +30,8 @@ def results(x, labels):
     found = {}
     for name, (recipe, changes) in CASES.items():
         config = load_config(recipe, {**changes, "gnn.epochs": 10})
-        graph = build_graph(x, labels, config.graph, config.gnn.weighted)[0]
-        graph = graph_from(named_arrays(fetch(graph)), config.graph)
+        fit = Fit(x, labels, config, Stored(graph=Fit(x, labels, config).graph_arrays))
+        graph = fit.graph
         found[f"{name} degrees"] = np.stack(fetch(graph.degrees))
         if recipe == "paper":
             bits = graph.tiles.positive.left if name == "listed" else graph.tiles.positive.bits
@@ -41,22 +39,22 @@ def results(x, labels):
         else:
             found[f"{name} senders"] = np.stack(fetch(graph.senders))
         if name != "approximate":
-            trained = train(prepare(graph, x, labels, config.gnn), config.gnn, 0)
-            found |= {f"{name} curves": trained.curves, f"{name} persona": trained.persona}
+            found |= {f"{name} curves": np.stack([*fit.curves.values()]), f"{name} persona": fit.persona}
         if name == "default":
             runs = [Run(config.override({"seed": seed})) for seed in range(3)]
             scorer = Scorer(None, np.ones(len(x), int), x, labels, None, 0)
-            outcomes = {each.run: each.labels for each in sweep(runs, graph, x, labels, scorer)}
+            outcomes = {each.run: each.labels for each in sweep(runs, fit, scorer)}
             found["sweep labels"] = np.stack([outcomes[run] for run in runs])
     return found
 
 
 def lower_every_step():
     """At the paper's size and RoBERTa-large's width, from shapes alone."""
-    from sibe_jax.core.adam import ADAM
     from sibe_jax.core.gnn import train as training
-    from sibe_jax.core.gnn.model import SiBeGNN
-    from sibe_jax.core.gnn.problem import TRACED, Problem, _prepare, structure_of
+    from sibe_jax.core.gnn.model import Embedding, aggregate
+    from sibe_jax.core.gnn.objective import Data, prepare_losses
+    from sibe_jax.core.gnn.parts import parts_of
+    from sibe_jax.core.gnn.problem import Problem
     from sibe_jax.core.graph import approximate, cells, edge_lists, edge_rule, search
     from sibe_jax.core.graph.neighbours import NeighbourGraph
     from sibe_jax.core.graph.signed import Signed
@@ -95,18 +93,26 @@ def lower_every_step():
         "paper": ThresholdGraph(tiles, *[Signed(shape(nodes), shape(nodes))] * 2, layout, shape(0, 2)),
         "default": NeighbourGraph(*(Signed(*[shape(nodes, 20, dtype=x)] * 2) for x in ("int32", "float32"))),
     }
-    for recipe, graph in graphs.items():
-        settings = structure_of(load_config(recipe).gnn)
-        inputs = shape(nodes, 64) if recipe == "default" else None
+    for recipe, changes in (
+        ("paper", {}),
+        ("default", {}),
+        ("default", {"gnn.layer": "gat", "gnn.depth": 2}),
+    ):
+        config, inputs = load_config(recipe, changes), shape(nodes, 64) if recipe == "default" else None
+        problem = Problem(Data(shape(nodes, width), shape(nodes), graphs[recipe], inputs))
         if inputs is not None:
-            lower(_prepare, graph, inputs, settings=settings)
-        loss_graph, *derived = placed(_prepare.eval_shape(graph, inputs, settings))
-        problem = Problem(graph, loss_graph, shape(nodes), *derived)
-        model = placed(SiBeGNN(settings, nodes, 0))
-        state = training._State(model, placed(jax.eval_shape(ADAM.init, model)), model, shape())
-        steps = dict.fromkeys(TRACED, shape()), shape(10, dtype="int32"), 200
-        lower(training.run_chunk, state, problem, *steps, settings=settings)
-        lower(training._embed, model, problem, settings=settings)
+            messages = jax.eval_shape(functools.partial(aggregate, unsigned=True), graphs[recipe], inputs)
+            problem = Problem(problem.data, placed(messages))
+        parts, embedding = parts_of(config), Embedding(shape(nodes, 16), shape(nodes, 32), shape(nodes))
+        losses, optimizer = placed(parts.numbers_as(np.float32))
+        prepared = placed(jax.eval_shape(prepare_losses, losses, embedding, problem.data))
+        state, epoch = (
+            placed(training.first_state(parts, config.gnn, nodes, 0, np.float32)),
+            shape(dtype="int32"),
+        )
+        lower(jax.jit(prepare_losses), losses, embedding, problem.data)
+        lower(jax.jit(training.run_chunk), state, epoch, problem, prepared, losses, optimizer, epoch)
+        lower(jax.jit(training.embed_all), state.best, problem)
 
 
 def on_eight_devices(*arguments):

@@ -1,5 +1,6 @@
 """sibe-jax's side of each benchmark."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -8,7 +9,6 @@ import numpy as np
 
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.parallel.precision import contract
-from sibe_jax.parallel.process import enable_compilation_cache
 from sibe_jax.settings import load_config
 from tools.benchmarks import work
 from tools.benchmarks.worker import measure
@@ -76,33 +76,19 @@ def stage(
     name: str, vectors: str, count: int, recipe: str, precision: str = "float32", epochs: int = 20
 ) -> Result:
     """`graph`, `epoch` or `cluster`."""
-    from sibe_jax.core.archetypes.hierarchy import Hierarchy
-    from sibe_jax.core.archetypes.partition import find_archetypes
-    from sibe_jax.core.gnn.problem import prepare
-    from sibe_jax.core.gnn.train import train
-    from sibe_jax.core.graph.build import build_graph, evidence_of
+    from sibe_jax.core.fit import Fit
 
-    enable_compilation_cache()
-    config, (x, labels) = (
-        load_config(recipe, {"gnn.epochs": epochs, "gnn.tile_precision": precision}),
-        work.read_vectors(vectors, count),
-    )
+    config = load_config(recipe, {"gnn.epochs": epochs, "gnn.tile_precision": precision})
+    x, labels = work.read_vectors(vectors, count)
     if name == "graph":
-        return measure(lambda: build_graph(x, labels, config.graph, config.gnn.weighted), True) | {
-            "units": len(x)
-        }
-    graph = build_graph(x, labels, config.graph, config.gnn.weighted)[0]
-    problem = prepare(graph, x, labels, config.gnn)
+        return measure(lambda: Fit(x, labels, config).graph, True) | {"units": len(x)}
+    fit = Fit(x, labels, config, show_progress=False)
+    jax.block_until_ready(fit.prepared)
     if name == "epoch":
-        flop = (
-            {"flop": epochs * work.threshold_epoch_flop(len(x))} if config.graph.kind == "threshold" else {}
-        )
-        return measure(lambda: train(problem, config.gnn, 0, False), True) | {"units": epochs, **flop}
-    persona, settings = train(problem, config.gnn, 0, False).persona, config.cluster
-
-    def cluster() -> None:
-        find_archetypes(
-            persona, Hierarchy(persona, settings.pca_variance, 0), settings, evidence_of(graph, x)
-        )
-
-    return measure(cluster, False) | {"units": len(x)}
+        # A variant with the same seed would share the training too.
+        seeds = (config.override({"seed": seed}) for seed in itertools.count(1))
+        result = measure(lambda: fit.variant(next(seeds)).persona, True) | {"units": epochs}
+        is_dense = config.graph.kind == "threshold"
+        return result | ({"flop": epochs * work.threshold_epoch_flop(len(x))} if is_dense else {})
+    persona = fit.persona
+    return measure(lambda: fit.variant(config, persona).archetypes, False) | {"units": len(x)}

@@ -1,13 +1,13 @@
 """Each stage as sibe_jax computes it."""
 
-from typing import cast
+import dataclasses
+import functools
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.core.archetypes.hierarchy import Hierarchy
-from sibe_jax.core.archetypes.partition import find_archetypes
 from sibe_jax.core.classifier.labels import LABELS
 from sibe_jax.core.classifier.trainer import Trainer
 from sibe_jax.core.encoders.encoder import Encoder
@@ -15,20 +15,19 @@ from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.core.encoders.model import apply_stage
 from sibe_jax.core.encoders.packing import EMPTY, pack_all
 from sibe_jax.core.encoders.weights import load_stages, named_weights
-from sibe_jax.core.gnn import train as training
-from sibe_jax.core.gnn.losses import LOSSES, total_loss
+from sibe_jax.core.fit import Fit
 from sibe_jax.core.gnn.model import SiBeGNN
-from sibe_jax.core.gnn.problem import Problem, prepare
-from sibe_jax.core.graph.build import Graph, build_graph, evidence_of
+from sibe_jax.core.gnn.network import Network
+from sibe_jax.core.gnn.objective import total_loss
+from sibe_jax.core.gnn.problem import embed
+from sibe_jax.core.gnn.programs import compiled
 from sibe_jax.core.graph.neighbours import NeighbourGraph
-from sibe_jax.core.trees import named_arrays
 from sibe_jax.parallel.mesh import mesh
 from sibe_jax.parallel.precision import resolve_precision
 from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module
 
 # One sign's senders and receivers, in the reference's order, and its weights.
 EdgeList = tuple[Int[np.ndarray, "2 edges"], Float[np.ndarray, " edges"]]
-_gradient = jax.jit(jax.grad(total_loss, has_aux=True), static_argnums=2)
 
 
 def vectors(case: Case, precision: str) -> Float[np.ndarray, "texts width"]:
@@ -76,12 +75,12 @@ def _trainer(case: Case, precision: str) -> Trainer:
     return Trainer(encoder, case.texts, case.labels, FINETUNING, None)
 
 
-def graph(nodes: Nodes, precision: str) -> tuple[Graph, dict]:
-    return build_graph(nodes.x.astype(precision), nodes.labels, nodes.config.graph, nodes.config.gnn.weighted)
+def fit(nodes: Nodes, precision: str) -> Fit:
+    return Fit(nodes.x.astype(precision), nodes.labels, nodes.config, show_progress=False)
 
 
 def edge_lists(nodes: Nodes, precision: str) -> list[EdgeList]:
-    built = graph(nodes, precision)[0]
+    built = fit(nodes, precision).graph
     if isinstance(built, NeighbourGraph):
         pairs = zip(*jax.device_get((built.senders, built.weights)), strict=True)
         return [(np.stack([senders[w > 0], w.nonzero()[0]]), w[w > 0]) for senders, w in pairs]
@@ -91,39 +90,33 @@ def edge_lists(nodes: Nodes, precision: str) -> list[EdgeList]:
     return [(np.stack(mask.nonzero()[::-1]), np.ones(mask.sum(), precision)) for mask in masks]
 
 
-def initial_model(nodes: Nodes, precision: str) -> SiBeGNN:
-    model = SiBeGNN(nodes.config.gnn, len(nodes.x), nodes.config.seed)
-    return jax.tree.map(lambda leaf: leaf.astype(precision), model)
+def initial_network(nodes: Nodes, precision: str) -> Network:
+    network = Network.of(SiBeGNN(nodes.config.gnn, len(nodes.x), nodes.config.seed))
+    return jax.tree.map(lambda leaf: leaf.astype(precision), network)
 
 
 def losses(nodes: Nodes, precision: str) -> Results:
-    model, problem, settings = initial_model(nodes, precision), _problem(nodes, precision), nodes.config.gnn
-    results = {}
-    for index, name in enumerate(LOSSES):
-        knobs = {f"{other}_weight": other == name for other in LOSSES} | {"margin": settings.margin}
-        gradient, parts = _gradient(
-            model, problem, settings, {knob: np.array(value, precision) for knob, value in knobs.items()}
-        )
-        results[f"{name} loss"] = [np.asarray(parts)[index]]
-        results[f"{name} gradient"] = by_module(named_arrays(gradient))
+    """Each loss's gradient is the total's, with a weight of 1 for it and 0 for the others."""
+    found, network, results = fit(nodes, precision), initial_network(nodes, precision), {}
+    every = found.parts.numbers_as(np.dtype(precision))[0]
+    for index, loss in enumerate(every):
+        alone = [dataclasses.replace(each, weight=np.array(each is loss, precision)) for each in every]
+        arguments = network, alone, found.problem, found.prepared
+        gradient, values = compiled(_gradient, *arguments, own_code=found.parts.own_code)(*arguments)
+        results[f"{loss.name} loss"] = [np.asarray(values)[index]]
+        results[f"{loss.name} gradient"] = by_module(gradient.weights())
     return results
 
 
+@functools.partial(jax.grad, has_aux=True)
+def _gradient(network: Network, losses: list, problem: Any, prepared: list) -> tuple[jax.Array, jax.Array]:
+    return total_loss(losses, embed(network.module(), problem), problem.data, prepared)
+
+
 def gnn_steps(nodes: Nodes, precision: str) -> Results:
-    trained = training.train(_problem(nodes, precision), nodes.config.gnn, nodes.config.seed, False)
-    return {"losses": list(trained.curves[:, 0]), "embeddings": [trained.belief, trained.persona]}
-
-
-def _problem(nodes: Nodes, precision: str) -> Problem:
-    return prepare(graph(nodes, precision)[0], nodes.x.astype(precision), nodes.labels, nodes.config.gnn)
-
-
-def persona(nodes: Nodes, precision: str) -> Float[np.ndarray, "nodes persona"]:
-    return gnn_steps(nodes, precision)["embeddings"][1]
+    found = fit(nodes, precision)
+    return {"losses": list(found.curves["total"]), "embeddings": [found.belief, found.persona]}
 
 
 def partition(nodes: Nodes, precision: str) -> Results:
-    points, settings = persona(nodes, precision), nodes.config.cluster
-    hierarchy = Hierarchy(points, settings.pca_variance, nodes.config.seed)
-    evidence = evidence_of(graph(nodes, precision)[0], nodes.x.astype(precision))
-    return {"1 - ARI": [find_archetypes(points, hierarchy, settings, evidence).labels]}
+    return {"1 - ARI": [fit(nodes, precision).archetypes]}

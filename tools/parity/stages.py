@@ -64,7 +64,7 @@ def _edge_gap(nodes: Nodes) -> Callable[[measures.Ends, measures.Ends], float]:
     cosines = nodes.x @ nodes.x.T
     if nodes.config.graph.kind == "neighbours":
         return partial(measures.neighbour_gap, cosines)
-    facts = jax_side.graph(nodes, "float32")[1]["cosine"]
+    facts = jax_side.fit(nodes, "float32").graph_facts["cosine"]
     return partial(measures.threshold_gap, cosines, [facts["positive_above"], facts["negative_below"]])
 
 

@@ -10,8 +10,6 @@ import torch
 from jaxtyping import Float, Shaped
 from torch import Tensor
 
-from sibe_jax.core.gnn.losses import LOSSES
-from sibe_jax.core.trees import named_arrays
 from tools.parity import jax_side
 from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module
 from tools.torch_reference import clustering, encoding, gnn
@@ -66,7 +64,7 @@ def edge_lists(nodes: Nodes, precision: str) -> list[jax_side.EdgeList]:
 def initial_model(nodes: Nodes, precision: str, dense: bool = False) -> gnn.SiBeGNN:
     x, labels = _tensor(nodes.x.astype(precision)), _tensor(nodes.labels)
     model = gnn.SiBeGNN(gnn.prepare(_shared_graph(nodes, precision), x, labels, nodes.config.gnn, dense))
-    weights = named_arrays(jax_side.initial_model(nodes, precision))
+    weights = jax_side.initial_network(nodes, precision).weights()
     model.load_state_dict({name: _tensor(weights[_our_name(name)]) for name in model.state_dict()})
     return model
 
@@ -74,7 +72,7 @@ def initial_model(nodes: Nodes, precision: str, dense: bool = False) -> gnn.SiBe
 def losses(nodes: Nodes, precision: str, dense: bool = False) -> Results:
     model = initial_model(nodes, precision, dense)
     results: dict[str, list[np.ndarray]] = {}
-    for name, loss in zip(LOSSES, model.losses(), strict=True):
+    for name, loss in zip(("recon", "sign", "belief", "orth"), model.losses(), strict=True):
         results |= {f"{name} loss": [_array(loss)], f"{name} gradient": _gradients(loss, model)}
     return results
 
@@ -85,7 +83,7 @@ def gnn_steps(nodes: Nodes, precision: str) -> Results:
 
 
 def partition(nodes: Nodes, precision: str) -> Results:
-    points, edges = jax_side.persona(nodes, precision), _shared_graph(nodes, precision).unsigned()
+    points, edges = jax_side.fit(nodes, precision).persona, _shared_graph(nodes, precision).unsigned()
     return {"1 - ARI": [clustering.cluster(points, nodes.config.cluster, nodes.x, edges)]}
 
 

@@ -3,17 +3,21 @@
 import warnings
 
 import numpy as np
-from jaxtyping import Int
+import sklearn
+from jaxtyping import Float, Int
+from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
 from sibe_jax.core.archetypes.space import Space
+from sibe_jax.parallel.threads import slices
 
 FOLDS = 5
 NEIGHBOURS = 15
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 128
+# A row's distances are dealt into this many groups, whose minima bound its nearest ones.
+_GROUPS = 256
 
 
 def linear_probe(space: Space, beliefs: Int[np.ndarray, " points"], seed: int) -> float:
@@ -21,12 +25,12 @@ def linear_probe(space: Space, beliefs: Int[np.ndarray, " points"], seed: int) -
     x, y = space.points[space.sample].astype(np.float64), beliefs[space.sample]
     x = (x - x.mean(0)) / np.maximum(x.std(0), 1e-12)
     scores = []
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
         # The ranking settles long before the coefficients do.
         warnings.simplefilter("ignore", ConvergenceWarning)
         for train, test in StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(x, y):
             model = LogisticRegression(solver="newton-cholesky", max_iter=10).fit(x[train], y[train])
-            scores.append(roc_auc_score(y[test], model.decision_function(x[test])))
+            scores.append(_auc(y[test], x[test] @ model.coef_[0]))
     return float(np.mean(scores))
 
 
@@ -36,9 +40,31 @@ def neighbour_probe(space: Space, beliefs: Int[np.ndarray, " points"]) -> float:
     count = min(NEIGHBOURS, len(y) // 2)
     # Copies of a point tie; a fixed jitter keeps the texts' alphabetical order from breaking the ties.
     jitter = np.random.default_rng(0).random(len(y), np.float32) * 1e-9
-    for first in range(0, len(y), _ROWS_AT_ONCE):
-        distances = space.distances[first : first + _ROWS_AT_ONCE] + jitter
-        np.fill_diagonal(distances[:, first:], np.inf)
-        near = distances <= np.partition(distances, count - 1, axis=1)[:, count - 1, None]
-        votes.append(np.count_nonzero(near & (y == 1), axis=1) / np.count_nonzero(near, axis=1))
-    return float(roc_auc_score(y, np.concatenate(votes)))
+    for rows in slices(len(y), _ROWS_AT_ONCE):
+        distances = space.distances[rows] + jitter
+        np.fill_diagonal(distances[:, rows], np.inf)
+        receivers, near = _nearest(distances, count)
+        votes.append(np.bincount(receivers, y[near]) / np.bincount(receivers))
+    return _auc(y, np.concatenate(votes))
+
+
+def _nearest(distances: Float[np.ndarray, "rows points"], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the row and column of each row's `count` smallest distances, and of any that tie with them.
+
+    Taking minima is far quicker than ranking, and leaves only a few candidates to rank.
+    """
+    points = distances.shape[1]
+    groups = min(_GROUPS, points)
+    minima = distances[:, : points - points % groups].reshape(len(distances), -1, groups).min(1)
+    bound = np.partition(minima, count - 1, axis=1)[:, count - 1, None]
+    rows, columns = np.divmod(np.flatnonzero(distances <= bound), points)
+    found, starts = distances[rows, columns], np.searchsorted(rows, np.arange(len(distances)))
+    limits = found[np.lexsort((found, rows))[starts + count - 1]]
+    kept = found <= limits[rows]
+    return rows[kept], columns[kept]
+
+
+def _auc(labels: Int[np.ndarray, " points"], scores: Float[np.ndarray, " points"]) -> float:
+    """Mann and Whitney's U as a share of the pairs. scikit-learn's checks would take longer than the probe."""
+    ones = int(labels.sum())
+    return float((rankdata(scores)[labels == 1].sum() - ones * (ones + 1) / 2) / (ones * (len(labels) - ones)))

@@ -1,13 +1,16 @@
 """Distances in one embedding space, computed once for every partition that is judged in it."""
 
+import itertools
+
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.core.vectors import renumber, squared_distances
+from sibe_jax.core.vectors import renumber
+from sibe_jax.parallel.threads import slices
 
 # Past this many points, scores that need all pairs use a seeded sample, and say so.
 EXACT_POINTS = 8000
-_ROWS_AT_ONCE = 128
+_TILE = 240
 
 
 def sample_of(count: int, seed: int) -> Int[np.ndarray, " sampled"]:
@@ -22,17 +25,24 @@ class Space:
         sampled = points[self.sample].astype(np.float64)
         sampled -= sampled.mean(0)
         self.distances = np.empty((len(sampled), len(sampled)), np.float32)
-        for first in range(0, len(sampled), _ROWS_AT_ONCE):
-            rows = slice(first, first + _ROWS_AT_ONCE)
-            self.distances[rows] = squared_distances(sampled[rows], sampled)
-        np.sqrt(self.distances, out=self.distances)
+        # ‖a - b‖² = (-2a, ‖a‖², 1) · (b, 1, ‖b‖²)
+        squares, ones = (sampled * sampled).sum(1), np.ones(len(sampled))
+        left, right = np.column_stack([-2 * sampled, squares, ones]), np.vstack([sampled.T, ones, squares])
+        # Each tile is finished while it is in cache, and serves both triangles.
+        for rows, columns in itertools.combinations_with_replacement(slices(len(sampled), _TILE), 2):
+            tile = (left[rows] @ right[:, columns]).astype(np.float32)
+            np.sqrt(np.abs(tile, out=tile), out=tile)
+            self.distances[rows, columns], self.distances[columns, rows] = tile, tile.T
         np.fill_diagonal(self.distances, 0)
 
     def silhouettes(self, partitions: list[Int[np.ndarray, " points"]]) -> list[float]:
         """Mean silhouettes, from one pass over the distances. Points labelled -1 are left out."""
         sampled = np.stack([labels[self.sample] for labels in partitions], axis=1)
         # Cuts of one tree are nested, so there are no more cells than its finest cut has clusters.
-        cells, cell = np.unique(sampled, axis=0, return_inverse=True)
+        cell = np.zeros(len(sampled), np.int64)
+        for labels in sampled.T:
+            cell = renumber(cell * (int(labels.max()) + 2) + labels + 1)
+        cells = sampled[np.unique(cell, return_index=True)[1]]
         totals = self.distances @ np.eye(len(cells), dtype=np.float32)[cell]
         scores = []
         for of_cell, labels in zip(cells.T, sampled.T, strict=True):

@@ -83,8 +83,9 @@ class Round(nnx.Module):
 
 
 def _made(layer: Layer, inputs: int, outputs: int, rngs: nnx.Rngs) -> nnx.Module:
-    # Flax's own modules take `rngs` only by name.
-    by_name = "rngs" in inspect.signature(layer).parameters
+    # Flax's custom is to take `rngs` only by name. A module's class hides its constructor's signature.
+    maker = layer.func if isinstance(layer, functools.partial) else layer
+    by_name = "rngs" in inspect.signature(maker.__init__ if isinstance(maker, type) else maker).parameters  # type: ignore[misc]
     module = layer(inputs, outputs, rngs=rngs) if by_name else layer(inputs, outputs, rngs)
     if not isinstance(module, nnx.Module):
         raise InputError(

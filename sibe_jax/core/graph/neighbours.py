@@ -13,10 +13,11 @@ import jraph
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from sibe_jax.core.graph.dots import neighbour_dots
 from sibe_jax.core.graph.search import Neighbours, nearest
 from sibe_jax.core.graph.signed import SIGNS, EdgeBatch, EdgeTerms, Signed, weighted_total
 from sibe_jax.parallel.mesh import fetch, place
-from sibe_jax.parallel.spread import map_rows, sum_rows
+from sibe_jax.parallel.spread import map_rows
 from sibe_jax.settings import GraphSettings
 
 # Weights are measured from this neighbour, since the very nearest is often a near-copy.
@@ -77,7 +78,7 @@ class NeighbourGraph:
 
     def dots(self, table: Float[Array, "nodes width"]) -> Signed[Float[Array, "nodes fan_out"]]:
         """The dot product of each receiver's row with each of its neighbours'."""
-        return Signed(*jnp.hsplit(_dots(jnp.hstack(self.senders), table), 2))
+        return Signed(*jnp.hsplit(neighbour_dots(jnp.hstack(self.senders), table), 2))
 
     def edge_loss(
         self, terms: EdgeTerms, weights: Float[Array, " parts"], tables: Mapping[str, Float[Array, "nodes _"]]
@@ -91,28 +92,6 @@ class NeighbourGraph:
             sums = [jnp.where(self.weights[side] > 0, values, 0).sum() for values in terms(batch)]
             parts += jnp.stack(sums) / jnp.maximum(count, 1)
         return weighted_total(parts, weights), parts
-
-
-@jax.custom_vjp
-def _dots(senders: Int[Array, "nodes fan_out"], table: Float[Array, "nodes width"]) -> Array:
-    return map_rows(lambda rows, table: (rows[1][:, None] * table[rows[0]]).sum(-1), (senders, table), table)
-
-
-def _dots_backward(kept: tuple[Array, Array], cotangent: Float[Array, "nodes fan_out"]) -> tuple[None, Array]:
-    """Adds into one table in place, where differentiating the loop would make a table for each piece."""
-    senders, table = kept
-
-    def add(total: Array, rows: tuple[Array, Array, Array]) -> Array:
-        return total.at[rows[0]].add(rows[1][..., None] * rows[2][:, None], mode="promise_in_bounds")
-
-    def receive(rows: tuple[Array, Array], table: Array) -> Array:
-        return (rows[1][..., None] * table[rows[0]]).sum(1)
-
-    received = map_rows(receive, (senders, cotangent), table)
-    return None, received + sum_rows(add, jnp.zeros_like(table), (senders, cotangent, table))
-
-
-_dots.defvjp(lambda senders, table: (_dots(senders, table), (senders, table)), _dots_backward)
 
 
 def _graphs_tuple(

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sibe_jax.core.gnn.problem import prepare
-from sibe_jax.core.gnn.train import train
+from sibe_jax.core.fit import Fit
 from sibe_jax.core.graph.build import build_graph, graph_from
 from sibe_jax.core.graph.tiles import sampled_tiles
 from sibe_jax.core.trees import named_arrays
@@ -67,10 +66,13 @@ def test_bfloat16_tiles_train_like_float32_ones(synthetic):
     x, y, curves = synthetic.vectors, synthetic.beliefs, []
     for precision in ("float32", "bfloat16"):
         config = Config().override({"gnn.tile_precision": precision, "gnn.epochs": 10})
-        problem = prepare(build_graph(x, y, config.graph, False)[0], x, y, config.gnn)
-        curves.append(train(problem, config.gnn, 0).curves[:, 0])
+        curves.append(Fit(x, y, config).curves["total"])
     # bfloat16 keeps eight bits.
     assert 0 < np.abs(curves[1] / curves[0] - 1).max() < 2**-7
+
+
+def squares(edges):
+    return [edges.dots["x"] ** 2]
 
 
 def sampled(x, labels, seed, partners=32, **changes):
@@ -99,8 +101,7 @@ def test_a_sample_names_itself_counts_the_edges_and_estimates_their_losses(make_
     data = make_synthetic(600)
     x, labels = data.vectors, data.beliefs
     masks, cosines, _ = brute_force(x, labels, GraphSettings())
-    term = lambda _sign, _counts, dots: ((dots[0] ** 2,), np.ones(1, np.float32))  # noqa: E731
-    loss = jax.jit(lambda graph: graph.edge_loss(term, (x,))[0])
+    loss = jax.jit(lambda graph: graph.edge_loss(squares, np.ones(1, np.float32), {"x": x})[0])
     draws = [sampled(x, labels, seed, partners=96) for seed in range(8)]
     assert all(0.2 < facts["sampled"]["share_of_pairs"] < 0.4 for _, facts in draws)
     for sign, mask in zip(("positive", "negative"), masks, strict=True):
@@ -125,10 +126,8 @@ def test_training_on_a_sample_follows_training_on_the_whole(make_synthetic, inpu
     data, runs = make_synthetic(600), []
     for limit in (600, 1):
         changes = {"graph.exact_up_to": limit, "graph.partners": 96, "gnn.epochs": 30, "gnn.inputs": inputs}
-        config = Config().override(changes)
-        graph = build_graph(data.vectors, data.beliefs, config.graph, False)[0]
-        runs.append(train(prepare(graph, data.vectors, data.beliefs, config.gnn), config.gnn, 0))
-    assert_allclose(runs[1].curves[:, 0], runs[0].curves[:, 0], rtol=0.02)
+        runs.append(Fit(data.vectors, data.beliefs, Config().override(changes)))
+    assert_allclose(runs[1].curves["total"], runs[0].curves["total"], rtol=0.02)
     assert (runs[0].persona * runs[1].persona).sum(1).mean() > 0.99
 
 
@@ -145,8 +144,13 @@ def test_a_sign_with_few_edges_is_listed_whole(make_synthetic, weighted):
     graph, exact = graph_from(named_arrays(graph), config.graph), build_graph(x, labels, whole, weighted)[0]
     assert_array_equal(graph.degrees, exact.degrees)
     assert_allclose(graph.propagate(x).positive, exact.propagate(x).positive, atol=1e-6)
-    term = lambda sign, _counts, dots: ((dots[0] ** 2,), np.float32([sign > 0]))  # noqa: E731
-    loss = jax.jit(jax.value_and_grad(lambda x, graph: graph.edge_loss(term, (x,))[0]))
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(x, graph):
+        on_positive = lambda edges: [(edges.sign > 0) * squares(edges)[0]]  # noqa: E731
+        return graph.edge_loss(on_positive, np.ones(1, np.float32), {"x": x})[0]
+
     for found, expected in zip(loss(x, graph), loss(x, exact), strict=True):
         assert_allclose(found, expected, atol=1e-6)
 

@@ -1,0 +1,55 @@
+"""The dot product of each row of a table with each of its neighbours' rows, and its gradient."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from sibe_jax.parallel.spread import map_rows, sum_rows
+
+Senders = Int[Array, "rows fan_out"]
+Table = Float[Array, "nodes width"]
+# XLA:CPU writes a gather out in full before it reduces it, but fuses a sum that is spelled out term by term.
+# That is three to five times as fast, up to a length at which compiling it would cost more.
+_MOST_TERMS = 64
+
+
+@jax.custom_vjp
+def neighbour_dots(senders: Senders, table: Table) -> Float[Array, "nodes fan_out"]:
+    return map_rows(_dots, (senders, table), table)
+
+
+def _dots(rows: tuple[Senders, Float[Array, "rows width"]], table: Table) -> Float[Array, "rows fan_out"]:
+    senders, own = rows
+    if _spelled_out(table.shape[1]):
+        return sum(own[:, None, i] * _take(table[:, i], senders) for i in range(table.shape[1]))  # type: ignore[return-value]
+    return (own[:, None] * _take(table, senders)).sum(-1)
+
+
+def _received(rows: tuple[Senders, Float[Array, "rows fan_out"]], table: Table) -> Float[Array, "rows width"]:
+    senders, weights = rows
+    if _spelled_out(senders.shape[1]):
+        return sum(weights[:, i, None] * _take(table, senders[:, i]) for i in range(senders.shape[1]))  # type: ignore[return-value]
+    return (weights[..., None] * _take(table, senders)).sum(1)
+
+
+def _add_sent(total: Table, rows: tuple[Senders, Array, Array]) -> Table:
+    senders, weights, own = rows
+    return total.at[senders].add(weights[..., None] * own[:, None], mode="promise_in_bounds")
+
+
+def _backward(kept: tuple[Senders, Table], cotangent: Float[Array, "nodes fan_out"]) -> tuple[None, Table]:
+    """Adds into one table in place, where differentiating the loop would make a table for each piece."""
+    senders, table = kept
+    received = map_rows(_received, (senders, cotangent), table)
+    return None, received + sum_rows(_add_sent, jnp.zeros_like(table), (senders, cotangent, table))
+
+
+neighbour_dots.defvjp(lambda senders, table: (neighbour_dots(senders, table), (senders, table)), _backward)
+
+
+def _spelled_out(terms: int) -> bool:
+    return jax.default_backend() == "cpu" and terms <= _MOST_TERMS
+
+
+def _take(x: Float[Array, "nodes ..."], rows: Int[Array, "..."]) -> Float[Array, "..."]:
+    return jnp.asarray(x).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
