@@ -19,7 +19,7 @@ from sibe_jax.bin._command import READING, Arguments, Command
 from sibe_jax.corpus import distinct_texts, read_corpus
 from sibe_jax.errors import InputError
 from sibe_jax.settings import SENTENCE_ENCODER
-from sibe_jax.store.workdir import key_of
+from sibe_jax.store.disk import key_of
 from tools.benchmarks.runner import Runner
 from tools.benchmarks.suites import OURS, SUITES, Case, Setting
 from tools.inputs import labelled_texts

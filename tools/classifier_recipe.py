@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+
 from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import Arguments, Command
 from sibe_jax.core.classifier.calibration import calibration_error, fit_calibration, log_loss
@@ -25,11 +26,14 @@ from sibe_jax.core.classifier.labels import belief_probabilities
 from sibe_jax.core.classifier.splits import split
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled, read_labelled
-from sibe_jax.pipeline import files
 from sibe_jax.pipeline.leaderboard import TEST_SHARE
-from sibe_jax.pipeline.models import Models
 from sibe_jax.settings import ClassifierSettings, Config
-from sibe_jax.store.workdir import Workdir, replacing
+from sibe_jax.stages.finetune import stage_for
+from sibe_jax.store.disk import replacing
+from sibe_jax.store.workdir import Workdir
+from sibe_jax.study import files
+from sibe_jax.study.choices import Choices
+from sibe_jax.study.study import State, Study
 
 Labels = Int[np.ndarray, " texts"]
 Logits = Float[np.ndarray, "texts 2"]
@@ -71,7 +75,8 @@ def _cross_fitted(labels: Labels, logits: Float[np.ndarray, "epochs texts 2"], c
 def _trained(data: Labelled, config: Config, folder: Path) -> tuple[Labels, dict[str, np.ndarray]]:
     """The validation labels, and those texts' logits: cut after each epoch, and whole after the last."""
     held = data.take(split(data.labels, config.classifier.validation_share, config.seed)[1])
-    if not (path := folder / f"{Models(Workdir(folder), config).training_key(data)}.npz").exists():
+    key = stage_for(data).key_in(Study(Workdir(folder), State(Choices("default", {}), config)))
+    if not (path := folder / f"{key}.npz").exists():
         tuned = finetune(find_checkpoint(config.classifier.model), data.texts, data.labels, config)
         whole, long = (
             tuned.validation_logits[-1:].copy(),

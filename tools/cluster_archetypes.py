@@ -15,14 +15,15 @@ from sibe_jax.analysis.archetype_table import archetype_table
 from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.analysis.scoring.scores import Scorer, to_json
 from sibe_jax.bin._command import READING, Arguments, Command
+from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.core.features.enrich import enrich
 from sibe_jax.core.fit import Fit, Stored
 from sibe_jax.corpus import clean, read_corpus
 from sibe_jax.errors import InputError
-from sibe_jax.pipeline.files import Index, labels_of
-from sibe_jax.pipeline.ingest import column_beliefs, index_corpus
+from sibe_jax.store.disk import write_json
 from sibe_jax.store.rows import columns_of, write_csv
-from sibe_jax.store.workdir import write_json
+from sibe_jax.study.files import Index
+from sibe_jax.study.indexing import column_beliefs, index_corpus
 
 
 def load_embeddings(path: str) -> Float[np.ndarray, "rows width"]:

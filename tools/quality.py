@@ -19,14 +19,19 @@ from jaxtyping import Float
 from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.analysis.scoring.intervals import agreement
 from sibe_jax.bin._command import Arguments, Command
+from sibe_jax.core.vectors import unit_rows
 from sibe_jax.corpus import ReadOptions, read_corpus
 from sibe_jax.experiments.baselines import bertopic, plain_ward
 from sibe_jax.experiments.sweep import Run, sweep
-from sibe_jax.pipeline import commands, files
-from sibe_jax.pipeline.clustering import load_scorer
-from sibe_jax.pipeline.commands import Recipe
-from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph
+from sibe_jax.pipeline import commands
+from sibe_jax.pipeline.opening import read_only
+from sibe_jax.stages.cluster import load_scorer
+from sibe_jax.stages.embed import load_plain_vectors
+from sibe_jax.stages.graph import on_graph
+from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.store.rows import write_csv
+from sibe_jax.study import files
+from sibe_jax.study.choices import Recipe
 
 Rows = list[dict[str, Any]]
 # A chat line that names exactly one of these is in its group.
@@ -98,8 +103,8 @@ def _score(name: str, rows: Rows, folder: Path, recipe: Recipe, seeds: int) -> R
     write_csv(source, list(rows[0]), rows)
     options = ReadOptions(belief_column="belief", group_column="group" if "group" in rows[0] else None)
     commands.run([source], workdir, recipe, options=options)
-    with commands.opened(workdir, Recipe()) as pipeline:
-        config, scorer, encoded = pipeline.config, load_scorer(pipeline), load_encoder_vectors(pipeline)
+    with read_only(workdir) as study:
+        config, scorer, encoded = study.config, load_scorer(study), unit_rows(load_plain_vectors(study))
         configs = {"default": config, "untrained": config.override({"gnn.epochs": 0})}
         runs = {
             Run(each.override({"seed": seed})): method
@@ -107,11 +112,11 @@ def _score(name: str, rows: Rows, folder: Path, recipe: Recipe, seeds: int) -> R
             for seed in range(seeds)
         }
         found: dict[str, list[tuple[np.ndarray, Any]]] = collections.defaultdict(list)
-        inputs = load_graph(pipeline), files.load_vectors(workdir), files.load_node_labels(workdir)
-        for outcome in sweep(list(runs), *inputs, scorer):
+        texts = files.load_node_texts(corpus_of(study))
+        for outcome in sweep(list(runs), on_graph(study), scorer):
             found[runs[outcome.run]].append((outcome.labels, outcome.scores))
     k, own = round(np.mean([scores["k"] for _, scores in found["default"]])), scorer.space(encoded)
-    for each in (plain_ward(encoded, config), *bertopic(encoded, files.load_node_texts(workdir), k, config)):
+    for each in (plain_ward(encoded, config), *bertopic(encoded, texts, k, config)):
         if each.labels is not None:
             scores = scorer.partition(each.labels, own, config.cluster.keywords)
             if each.own_keywords:

@@ -17,9 +17,9 @@ from sibe_jax.bin._command import Arguments, Command
 from sibe_jax.core.fit import Fit
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
-from sibe_jax.pipeline import files
-from sibe_jax.pipeline.commands import Recipe, opened
+from sibe_jax.pipeline.opening import opened
 from sibe_jax.settings import Config
+from sibe_jax.stages.graph import stage_2
 
 
 def _fit(x: np.ndarray, beliefs: np.ndarray, config: Config) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
@@ -37,13 +37,11 @@ def _fit(x: np.ndarray, beliefs: np.ndarray, config: Config) -> tuple[dict[str, 
 
 
 def _act(flags: Arguments) -> str:
-    with opened(flags.workdir, Recipe()) as pipeline:
-        config, root = pipeline.config, pipeline.workdir.root
-        if config.graph.kind != "threshold":
+    with opened(flags.workdir) as study:
+        if (config := study.config).graph.kind != "threshold":
             raise InputError("This workdir has no threshold graph: make one with --config=paper.")
-        pipeline.beliefs()
-        pipeline.embed()
-        x, beliefs = files.load_vectors(root), files.load_node_labels(root)
+        fit = stage_2(study)
+    x, beliefs = fit.vectors, fit.beliefs
     variants: dict[str, dict[str, int]] = {"exact": {"graph.exact_up_to": len(x)}}
     for partners in flags.numbers("partners") if flags.partners else [config.graph.partners]:
         for seed in range(flags.number("samples", 2)):

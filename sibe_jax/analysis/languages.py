@@ -53,10 +53,13 @@ def survey(texts: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def warnings(survey: dict[str, Any], config: Config, classifier_name: str | None) -> list[str]:
+def warnings(
+    survey: dict[str, Any], config: Config, classifier_name: str | None, encodes: bool = True
+) -> list[str]:
     """What in this run isn't made for a language that enough of the corpus is in.
 
     `classifier_name` is the classifier, or the model that it is tuned from; None for a belief column.
+    `encodes` is false where the user has brought the vectors.
     """
     others = {language: count for language, count in survey["languages"].items() if language != "en"}
     count, identified = sum(others.values()), sum(survey["languages"].values())
@@ -67,12 +70,12 @@ def warnings(survey: dict[str, Any], config: Config, classifier_name: str | None
     if encoder == "classifier":
         encoder = classifier_name or config.classifier.model
     found = []
-    if _is_english(encoder):
+    if encodes and _is_english(encoder):
         found.append(
             "The encoder was made for English, so archetypes may follow language rather than subject:"
             " use --config=multilingual."
         )
-    elif _MULTILINGUAL_ENCODER in str(find_checkpoint(encoder).config.get("_name_or_path")):
+    elif encodes and _MULTILINGUAL_ENCODER in str(find_checkpoint(encoder).config.get("_name_or_path")):
         unknown = {name: n for name, n in others.items() if name not in _ITS_LANGUAGES.split()}
         if sum(unknown.values()) >= enough:
             names = ", ".join(name for name, _ in _commonest(unknown))

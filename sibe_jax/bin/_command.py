@@ -15,7 +15,7 @@ from sibe_jax.errors import InputError
 if TYPE_CHECKING:
     from sibe_jax.analysis.labelling.endpoint import Endpoint
     from sibe_jax.corpus import ReadOptions
-    from sibe_jax.pipeline.commands import Recipe
+    from sibe_jax.study.choices import Recipe
 
 HELP = {
     "input": "Message files or folders, separated by commas.",
@@ -42,6 +42,9 @@ HELP = {
     "since": "Keep messages from this date on, such as 2021-03-01.",
     "until": "Keep messages up to this date, inclusive.",
     "chats": "Keep only these chats, separated by commas.",
+    "embeddings": "A .npy file of your own vectors, a row for each message, in place of the encoder's.",
+    "rerun": "Stages to run again although nothing has changed, separated by commas.",
+    "reset": "Go without the --config.NAME changes that commands since the last `sibe run` have made.",
     "k": "Cut at this many archetypes, instead of choosing how many.",
     "no_text": "Leave all message text out of the report.",
     "lexicon": "A LIWC-style .dic file for the archetypes' word profiles.",
@@ -65,7 +68,16 @@ LABELLED = ("label_column", "positive_label", "labelled_text_column", "labelled_
 LABELLED_ALONE = ("text_column", "sheet", "encoding", *LABELLED)  # For a command with no --input.
 QUERYING = ("endpoint", "key_variable", "shots", "parallel", "answer_tokens")
 HOSTS = ("coordinator", "hosts", "host_id", "cluster", "profile")
-_SWITCHES = ("include_private_chats", "no_text", "undo", "replace", "random_weights", "tuned")
+_SWITCHES = (
+    "include_private_chats",
+    "no_text",
+    "undo",
+    "replace",
+    "reset",
+    "classifiers",
+    "random_weights",
+    "tuned",
+)
 
 
 def _at_home(value: Any) -> Any:
@@ -89,7 +101,7 @@ class Arguments:
 
     @property
     def recipe(self) -> "Recipe":
-        from sibe_jax.pipeline.commands import Recipe
+        from sibe_jax.study.choices import Recipe
 
         changes: dict[str, Any] = dict(self._changes)
         if "no_text" in self._values and self._values["no_text"].present:
@@ -99,7 +111,8 @@ class Arguments:
         if self.k is not None:
             changes |= dict.fromkeys(("cluster.k_min", "cluster.k_max"), self.number("k", 0, least=2))
             changes.setdefault("cluster.merge_threshold", 1)
-        return Recipe(self.config, changes)
+        rerun = tuple(filter(None, (self.rerun or "").split(",")))
+        return Recipe(self.config, changes, bool(self.reset), rerun)
 
     @property
     def options(self) -> "ReadOptions":

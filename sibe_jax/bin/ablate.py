@@ -1,6 +1,7 @@
 """Reruns stage 2 with losses, clustering settings or any other settings changed.
 
-Writes Markdown, CSV, LaTeX and a plot to ablations/ in the workdir. An interrupted sweep resumes.
+Writes Markdown, CSV, LaTeX and a plot to ablations/ in the workdir. An interrupted sweep resumes, and several
+processes that are given the same command share the work.
 
 Example: sibe ablate --workdir=runs/first --grid='gnn.margin=0.5,1;graph.neighbours=10,20' --seeds=3
 """
@@ -20,7 +21,7 @@ COMMAND = Command(
     __doc__,
     _act,
     ["workdir"],
-    ["config", *LABELLED_ALONE, *HOSTS],
+    ["config", "reset", "rerun", *LABELLED_ALONE, *HOSTS],
     {
         "tables": "Any of losses (Table A3), clustering (Table A2) and steps (paper to default)."
         " Without --grid, the first two by default.",

@@ -12,11 +12,27 @@ from sibe_jax.bin._command import HOSTS, Arguments, Command
 def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline import commands
 
-    return commands.stage("cluster", flags.workdir, flags.recipe, flags.classifier, flags.positive_label)
+    return commands.stage(
+        "cluster", flags.workdir, flags.recipe, flags.classifier, flags.positive_label, flags.embeddings
+    )
 
 
 COMMAND = Command(
-    __doc__, _act, ["workdir"], ["k", "config", "classifier", "positive_label", "no_text", "lexicon", *HOSTS]
+    __doc__,
+    _act,
+    ["workdir"],
+    [
+        "k",
+        "config",
+        "reset",
+        "rerun",
+        "embeddings",
+        "classifier",
+        "positive_label",
+        "no_text",
+        "lexicon",
+        *HOSTS,
+    ],
 )
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ COMMAND = Command(
     __doc__,
     _act,
     ["workdir"],
-    ["config"],
+    ["config", "reset"],
     {"narratives": "A table of reference narratives (name, description), or `paper` for the paper's nine."},
 )
 

@@ -12,7 +12,7 @@ def _act(flags: Arguments) -> str:
     return commands.demo(flags.workdir or "runs/demo", flags.recipe)
 
 
-COMMAND = Command(__doc__, _act, [], ["workdir", "config"])
+COMMAND = Command(__doc__, _act, [], ["workdir", "config", "rerun"])
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -12,10 +12,17 @@ from sibe_jax.bin._command import HOSTS, Arguments, Command
 def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline import commands
 
-    return commands.stage("embed", flags.workdir, flags.recipe, flags.classifier, flags.positive_label)
+    return commands.stage(
+        "embed", flags.workdir, flags.recipe, flags.classifier, flags.positive_label, flags.embeddings
+    )
 
 
-COMMAND = Command(__doc__, _act, ["workdir"], ["config", "classifier", "positive_label", *HOSTS])
+COMMAND = Command(
+    __doc__,
+    _act,
+    ["workdir"],
+    ["config", "reset", "rerun", "embeddings", "classifier", "positive_label", *HOSTS],
+)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -16,7 +16,7 @@ COMMAND = Command(
     __doc__,
     _act,
     ["labelled", "workdir"],
-    ["config", *LABELLED_ALONE, *HOSTS],
+    ["config", "rerun", *LABELLED_ALONE, *HOSTS],
 )
 
 if __name__ == "__main__":

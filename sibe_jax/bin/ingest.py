@@ -9,14 +9,14 @@ from sibe_jax.bin._command import READING, Arguments, Command
 def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline import commands
 
-    return commands.ingest(flags.inputs, flags.workdir, flags.recipe, flags.options)
+    return commands.ingest(flags.inputs, flags.workdir, flags.recipe, flags.options, flags.embeddings)
 
 
 COMMAND = Command(
     __doc__,
     _act,
     ["input", "workdir"],
-    ["config", "belief_column", "positive_label", "group_column", *READING],
+    ["config", "rerun", "embeddings", "belief_column", "positive_label", "group_column", *READING],
 )
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Writes report.html, with its figures and tables.
 
 Every run writes them already: use this to leave out the messages' text, or to change the lexicon. The workdir
-remembers both; --no_text=false brings the text back. Any stage that is out of date runs first.
+remembers both; --no_text=false brings the text back. The archetypes stay as they are.
 
 Example: sibe report --workdir=runs/first --no_text
 """
@@ -12,10 +12,10 @@ from sibe_jax.bin._command import Arguments, Command
 def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline import commands
 
-    return commands.stage("cluster", flags.workdir, flags.recipe)
+    return commands.report(flags.workdir, flags.recipe)
 
 
-COMMAND = Command(__doc__, _act, ["workdir"], ["no_text", "lexicon", "config"])
+COMMAND = Command(__doc__, _act, ["workdir"], ["no_text", "lexicon", "config", "rerun"])
 
 if __name__ == "__main__":
     COMMAND.main()

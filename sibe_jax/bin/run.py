@@ -12,7 +12,13 @@ def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline import commands
 
     return commands.run(
-        flags.inputs, flags.workdir, flags.recipe, flags.labelled, flags.classifier, flags.options
+        flags.inputs,
+        flags.workdir,
+        flags.recipe,
+        flags.labelled,
+        flags.classifier,
+        flags.options,
+        flags.embeddings,
     )
 
 
@@ -24,7 +30,9 @@ COMMAND = Command(
         "labelled",
         "classifier",
         "belief_column",
+        "embeddings",
         "config",
+        "rerun",
         "k",
         "no_text",
         "lexicon",

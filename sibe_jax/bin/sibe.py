@@ -27,6 +27,8 @@ NAMES = (
     "assign",
     "compare",
     "ablate",
+    "results",
+    "prune",
 )
 
 

@@ -13,9 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from sibe_jax.errors import InputError
 from sibe_jax.estimator import frames, storage
-from sibe_jax.pipeline import coding, editing, publishing
-from sibe_jax.pipeline.plan import Pipeline
+from sibe_jax.pipeline import coding, editing, opening
+from sibe_jax.stages import publishing
+from sibe_jax.stages.report import REPORT, contents_of
 from sibe_jax.store.disk import replacing
+from sibe_jax.study.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,32 +28,33 @@ if TYPE_CHECKING:
 class Findings:
     """Drawing the report takes longer than most of these, so only `report` does it."""
 
-    @publishing.without_report()
     def over_time(self, by_archetype: bool = False) -> pd.DataFrame:
         """Each period's conspiratorial share, or each archetype's share of it, with the denominator."""
-        with self._pipeline() as pipeline:
-            rows = publishing.tables(pipeline).get("archetypes_over_time" if by_archetype else "over_time")
+        from sibe_jax.analysis.report import exports
+
+        with self._study() as study:
+            rows = exports.tables(contents_of(study)).get(
+                "archetypes_over_time" if by_archetype else "over_time"
+            )
         if rows is None:
             raise InputError("There are no periods: the messages need a date column that spans two days.")
         return pd.DataFrame(rows).set_index("period")
 
-    @publishing.without_report()
     def figures(self) -> dict[str, "Figure"]:
         """The report's figures, by name."""
-        with self._pipeline() as pipeline:
-            return publishing.figures(pipeline)
+        from sibe_jax.analysis.report.writing import draw
+
+        with self._study() as study:
+            return draw(contents_of(study))
 
     def report(self, path: str | Path, text: bool | None = None) -> None:
         """Writes the report as one HTML file. `text=False` leaves out all message text."""
-        root, path = self._root, Path(path).expanduser()
+        path = Path(path).expanduser()
         if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
             raise InputError(f"The report must be an .html file, not {path}.")
-        with self._pipeline() as pipeline, replacing(path) as partial:
-            pipeline.config = pipeline.config.override({} if text is None else {"report.text": text})
-            publishing.publish(pipeline)
-            shutil.copyfile(root / "report.html", partial)
-        # Puts the model's own settings back in metrics.json.
-        self._refresh()
+        with self._study() as study, replacing(path) as partial:
+            study.config = study.config.override({} if text is None else {"report.text": text})
+            shutil.copyfile(study[REPORT] / "report.html", partial)
 
     def sample(self, path: str | Path, per_archetype: int = coding.PER_ARCHETYPE) -> None:
         """Writes a .csv or .xlsx sheet for people to code. Save the model afterwards: it holds the draw."""
@@ -86,21 +89,22 @@ class Findings:
         check_is_fitted(self)
         return self._folder.path
 
-    def _pipeline(self) -> contextlib.AbstractContextManager[Pipeline]:
-        return storage.finished(self._root)
+    def _study(self) -> contextlib.AbstractContextManager[Study]:
+        return opening.finished(self._root)
 
     def _adopt(self, folder: storage.PrivateFolder, index: pd.Index | None) -> Self:
         """`index` is that of the fitted rows, unless a command read them."""
         self._folder, self._index = folder, index
         self._assigner: Assigner | None = None
+        self._layer_file: str | None = None
         return self._refresh()
 
     @publishing.without_report()
     def _refresh(self) -> Self:
-        with storage.finished(self._folder.path) as pipeline:
-            self.metrics_, self.config_ = publishing.publish(pipeline), pipeline.config
+        with opening.finished(self._folder.path) as study:
+            self.metrics_, self.config_ = publishing.publish(study), study.config
             if self._assigner is not None:
-                self._assigner.follow_edits(pipeline)
+                self._assigner.follow_edits(study)
         messages = pd.read_parquet(self._folder.path / "messages.parquet")
         if self._index is not None:
             messages = frames.with_every_row(messages, frames.row_numbers(messages["id"]), self._index)

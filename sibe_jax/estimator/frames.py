@@ -18,7 +18,7 @@ from sibe_jax.corpus.columns import Columns
 from sibe_jax.errors import InputError
 
 BELIEF_COLUMN = "y"
-_FLAG = re.compile(r"--(text_column|positive_label|date_order|config(?=[=:]))")
+_FLAG = re.compile(r"--(text_column|positive_label|date_order|embeddings|config(?=[=:]))")
 
 
 def as_frame(X: Any, text_column: str | None) -> pd.DataFrame:
@@ -73,6 +73,20 @@ def as_file(
                     file.write(json.dumps(dict(zip(columns, row, strict=True)), default=_plain) + "\n")
                 # No rows is an answer here, whereas a file of no bytes is a failed export.
                 file.write("\n")
+            yield path
+
+
+@contextlib.contextmanager
+def as_npy(embeddings: Any, rows: int) -> Iterator[Path | None]:
+    """A user's vectors, if there are any, as the private file that `--embeddings` would name."""
+    if embeddings is None:
+        yield None
+        return
+    if np.ndim(embeddings) != 2 or len(embeddings) != rows:
+        raise InputError(f"X has {rows} rows, and embeddings has the shape {np.shape(embeddings)}.")
+    with tempfile.TemporaryDirectory(prefix="sibe-") as folder:
+        np.save(path := Path(folder) / "embeddings.npy", np.asarray(embeddings))
+        with reworded(path, "embeddings"):
             yield path
 
 

@@ -18,15 +18,18 @@ from sibe_jax.corpus import ReadOptions, read_corpus
 from sibe_jax.errors import InputError
 from sibe_jax.estimator import frames, storage
 from sibe_jax.estimator.findings import Findings
-from sibe_jax.pipeline import commands
-from sibe_jax.pipeline.commands import Recipe
-from sibe_jax.pipeline.plan import FINETUNED
-from sibe_jax.pipeline.publishing import without_report
+from sibe_jax.pipeline import commands, opening
 from sibe_jax.settings import Config
+from sibe_jax.stages.publishing import publish, without_report
 from sibe_jax.store.workdir import Workdir
+from sibe_jax.study.choices import Recipe
+from sibe_jax.study.history import DERIVED
+from sibe_jax.study.study import FINETUNED
 
 if TYPE_CHECKING:
     from sibe_jax.pipeline.assigner import Assigned
+
+_K_SETTINGS = ("cluster.k_min", "cluster.k_max", "cluster.merge_threshold")
 
 
 class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
@@ -65,8 +68,18 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         self.text_column, self.date_order, self.random_state = text_column, date_order, random_state
 
     @without_report()
-    def fit(self, X: Any, y: Any = None, *, labelled: pd.DataFrame | str | Path | None = None) -> Self:
-        """Belief comes from `y`, from `classifier`, or from a classifier that is fine-tuned on `labelled`."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        labelled: pd.DataFrame | str | Path | None = None,
+        embeddings: Any = None,
+    ) -> Self:
+        """Belief comes from `y`, from `classifier`, or from a classifier that is fine-tuned on `labelled`.
+
+        `embeddings` are your own vectors, a row for each row of X, in place of the encoder's.
+        """
         if sum(source is not None for source in (y, labelled, self.classifier)) != 1:
             raise InputError(
                 "Give exactly one source of belief: fit's y or labelled, or the model's classifier."
@@ -80,29 +93,32 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
             elif not isinstance(labelled, str | Path | None):
                 raise InputError("labelled must be a file, or a data frame with the columns text and label.")
             classifier = None if self.classifier is None else str(self.classifier)
-            commands.run([messages], folder.path, self._recipe(), labelled, classifier, options)
+            vectors = stack.enter_context(frames.as_npy(embeddings, len(frame)))
+            commands.run([messages], folder.path, self._recipe(), labelled, classifier, options, vectors)
         return self._adopt(folder, frame.index)
 
     def fit_predict(self, X: Any, y: Any = None, **arguments: Any) -> Int[np.ndarray, " rows"]:
         return self.fit(X, y, **arguments).labels_
 
-    def predict(self, X: Any, y: Any = None) -> Int[np.ndarray, " rows"]:
+    def predict(self, X: Any, y: Any = None, *, embeddings: Any = None) -> Int[np.ndarray, " rows"]:
         """Each row's archetype, or -1 where it has nothing to read."""
-        index, rows, assigned = self._assigned(X, y, classify=False)
+        index, rows, assigned = self._assigned(X, y, embeddings, classify=False)
         labels = np.full(len(index), -1)
         labels[rows] = assigned.archetypes
         return labels
 
-    def transform(self, X: Any, y: Any = None) -> Float[np.ndarray, "rows persona"]:
+    def transform(
+        self, X: Any, y: Any = None, *, embeddings: Any = None
+    ) -> Float[np.ndarray, "rows persona"]:
         """Each row's persona vector, of length 1, or zeros where it has nothing to read."""
-        index, rows, assigned = self._assigned(X, y, classify=False)
+        index, rows, assigned = self._assigned(X, y, embeddings, classify=False)
         persona = np.zeros((len(index), assigned.persona.shape[1]), np.float32)
         persona[rows] = assigned.persona
         return persona
 
-    def assign(self, X: Any, y: Any = None) -> pd.DataFrame:
+    def assign(self, X: Any, y: Any = None, *, embeddings: Any = None) -> pd.DataFrame:
         """The results of `sibe assign`, with X's index."""
-        index, rows, assigned = self._assigned(X, y, classify=True)
+        index, rows, assigned = self._assigned(X, y, embeddings, classify=True)
         probabilities = pd.Series(assigned.probabilities)
         columns = {
             "belief_prob": probabilities,
@@ -116,13 +132,15 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
     @without_report()
     def cut(self, n_archetypes: int | None = None) -> Self:
         """Finds this many archetypes without training again. With no number, as many as `fit` did."""
-        with self._pipeline():
-            changes = _exactly(n_archetypes)
-        if not changes:
-            changes = {
-                name: x for name, x in self._recipe().load().flat().items() if name.startswith("cluster.")
-            }
-        commands.stage("cluster", self._root, Recipe(changes=changes))
+        changes = _exactly(n_archetypes)
+        with self._study() as study:
+            if not changes:
+                fitted = self._recipe().load().flat()
+                changes = {name: fitted[name] for name in _K_SETTINGS}
+            study.choices = study.choices.followed_by(Recipe(changes=changes), study.config)
+            study.config = study.config.override(changes)
+            study.keep(but=("cut", *DERIVED))
+            publish(study)
         return self._refresh()
 
     def save(self, path: str | Path) -> None:
@@ -135,22 +153,27 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         storage.save(root, Path(path).expanduser().resolve(), frames.plain(parameters), self._index)
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
-        """Opens a copy of a saved model, or of a command's finished workdir."""
+    def load(cls, path: str | Path, config: str | Path | None = None) -> Self:
+        """Opens a copy of a saved model, or of a command's finished workdir.
+
+        Loading runs no code, so a model with a layer of your own needs its `config` file to place new texts.
+        """
         folder = storage.PrivateFolder()
         with frames.reworded(folder.path, str(path)):
             parameters, index = storage.load(
                 Workdir.at(path if "://" in str(path) else Path(path).expanduser()), folder.path
             )
-            with storage.finished(folder.path) as pipeline:
+            with opening.finished(folder.path) as study:
                 parameters = parameters or {
-                    "config": pipeline.config.flat(),
-                    "classifier": None if pipeline.classifier == FINETUNED else pipeline.classifier,
-                    "positive_label": pipeline.positive_label,
+                    "config": study.config.flat(),
+                    "classifier": None if study.classifier == FINETUNED else study.classifier,
+                    "positive_label": study.positive_label,
                 }
             if isinstance(parameters["config"], dict):
-                parameters["config"] = Config().override(parameters["config"])
-            return cls(**parameters)._adopt(folder, index)
+                parameters["config"] = Config.from_flat(parameters["config"])
+            model = cls(**parameters)._adopt(folder, index)
+            model._layer_file = None if config is None else str(config)
+            return model
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
@@ -166,7 +189,8 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         seed = {} if self.random_state is None else {"seed": self.random_state}
         changes = frames.plain({**(self.settings or {}), **_exactly(self.n_archetypes), **seed})
         if isinstance(self.config, Config):
-            return Recipe("paper", self.config.flat() | changes)
+            source = str(self.config.files[0].path) if self.config.files else "paper"
+            return Recipe(source, self.config.flat() | changes)
         return Recipe(str(self.config), changes)
 
     def _options(self, y: Any) -> ReadOptions:
@@ -178,19 +202,24 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         )
 
     def _assigned(
-        self, X: Any, y: Any, classify: bool
+        self, X: Any, y: Any, embeddings: Any, classify: bool
     ) -> tuple[pd.Index, Int[np.ndarray, " read"], "Assigned"]:
         check_is_fitted(self)
         if self._assigner is None:
             from sibe_jax.pipeline.assigner import Assigner
 
-            with self._pipeline() as pipeline:
-                self._assigner = Assigner(pipeline)
+            with opening.finished(self._root, Recipe(self._layer_file)) as study:
+                self._assigner = Assigner(study)
         frame, options = frames.as_frame(X, self.text_column), self._options(y)
         with frames.as_file("X", frame, options, (), frames.beliefs_of(y, X, frame)) as path:
-            table = read_corpus([path], options).table
-        return frame.index, frames.row_numbers(table["id"]), self._assigner(table, classify)
+            corpus = read_corpus([path], options)
+        with frames.as_npy(embeddings, len(frame)) as vectors:
+            return (
+                frame.index,
+                frames.row_numbers(corpus.table["id"]),
+                self._assigner(corpus, classify, vectors),
+            )
 
 
 def _exactly(k: int | None) -> dict[str, Any]:
-    return {} if k is None else {"cluster.k_min": k, "cluster.k_max": k, "cluster.merge_threshold": 1.0}
+    return {} if k is None else dict(zip(_K_SETTINGS, (k, k, 1.0), strict=True))

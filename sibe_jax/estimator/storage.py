@@ -1,10 +1,9 @@
 """A fitted model is a private workdir. A saved one is a workdir that also holds every model it needs."""
 
 import contextlib
-import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,17 +14,22 @@ from sibe_jax.core.classifier.labels import VALIDATION_FILE
 from sibe_jax.core.encoders.hub import TOKENIZER_FILES, find_checkpoint
 from sibe_jax.core.features import affect
 from sibe_jax.errors import InputError
-from sibe_jax.pipeline import files
-from sibe_jax.pipeline.commands import Recipe, opened
-from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.store.disk import file_digest, seal
+from sibe_jax.pipeline import opening
+from sibe_jax.settings import RECIPES
+from sibe_jax.stages import migration, publishing
+from sibe_jax.store.disk import file_digest, key_of, seal
 from sibe_jax.store.workdir import Workdir
+from sibe_jax.study import history
+from sibe_jax.study.choices import Choices
+from sibe_jax.study.files import CORPUS
+from sibe_jax.study.models import bundled, encoder_name, identity, locate
+from sibe_jax.study.study import FINETUNED, Study
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 _INDEX = "stages/rows.parquet"
 _COPIES = "stages/copies"
 # Under stages/, these are neither results nor a user's files.
-_TRANSIENT = ("lock", "scratch", "partial", "checked.json", "model.json", "report.json")
+_TRANSIENT = ("lock", "locks", "scratch", "partial", "checked.json", "model.json")
 
 
 class PrivateFolder:
@@ -39,26 +43,16 @@ class PrivateFolder:
         raise TypeError("A fitted ArchetypeModel can't be pickled or copied: use its save and load.")
 
 
-@contextlib.contextmanager
-def finished(root: Path) -> Iterator[Pipeline]:
-    """The pipeline of a workdir whose archetypes are up to date, so that nothing is trained by surprise."""
-    with opened(root, Recipe()) as pipeline:
-        pipeline.workdir.frozen = True
-        pipeline.cluster()
-        pipeline.workdir.frozen = False
-        yield pipeline
-
-
 def save(root: Path, target: Path, parameters: dict[str, Any], index: pd.Index | None) -> None:
     """The model is built beside `target`, so a failure leaves that as it was."""
     _check_replaceable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial.", dir=target.parent) as staging:
         new = Path(staging) / "new"
-        with finished(root) as pipeline:
-            _copy_results(root, new)
-            _bundle(pipeline, Workdir(new))
-            corpus = None if index is None else pipeline.corpus().digest
+        with opening.finished(root) as study:
+            _copy_study(study.workdir, Workdir(new))
+            _bundle(study, Workdir(new))
+            corpus = None if index is None else _corpus_identity(study.workdir)
         if index is not None:
             _write_index(index, new / _INDEX)
         record = {"model_format": MODEL_FORMAT, "parameters": parameters, "index_of": corpus}
@@ -88,13 +82,18 @@ def load(source: Workdir, root: Path) -> tuple[dict[str, Any] | None, pd.Index |
     if source.read("run") is None:
         raise InputError(f"{source.address()} is not a saved model or a workdir: check the path.")
     record = source.read("model")
-    if record is not None and record.get("model_format") != MODEL_FORMAT:
+    if record is not None and record.get("model_format") not in range(1, MODEL_FORMAT + 1):
         raise InputError(
             f"{source.address()} is a model in format {record.get('model_format')}: upgrade sibe-jax."
         )
-    is_read_only = source.root.exists() and not os.access(source.root, os.W_OK)
-    with contextlib.nullcontext() if is_read_only else source.locked():
-        _copy_results(source.root, root)
+    with source.shared() if source.is_bucket or opening.is_writable(source) else contextlib.nullcontext():
+        if migration.is_needed(source):
+            with tempfile.TemporaryDirectory(prefix="sibe-") as copy:
+                opening.copy_files(source.root, Path(copy))
+                migration.upgrade(Workdir(Path(copy)))
+                _copy_study(Workdir(Path(copy)), Workdir(root))
+        else:
+            _copy_study(source, Workdir(root))
     if record is None:
         return None, None
     # Stages check their own files.
@@ -103,34 +102,53 @@ def load(source: Workdir, root: Path) -> tuple[dict[str, Any] | None, pd.Index |
         if is_ours and not ((root / name).is_file() and file_digest(root / name) == digest):
             raise InputError(f"{source.address(name)} is missing or damaged: copy the saved model again.")
     # A command may have put another corpus in the folder since.
-    has_index = record["index_of"] == (Workdir(root).read("ingest") or {}).get("digest", "")
+    has_index = record["index_of"] == _corpus_identity(Workdir(root))
     return record["parameters"], pd.read_parquet(root / _INDEX).index if has_index else None
 
 
-def _copy_results(source: Path, target: Path) -> None:
-    """Leaves out a user's own files, the report (it may be stale) and permissions (maybe read-only)."""
-    outputs = {"stages", "metrics.json", *(name for names in files.OUTPUTS.values() for name in names)}
-    for name in _lasting_files(source, outputs - set(files.OUTPUTS["report"])):
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / name, target / name)
+def _corpus_identity(workdir: Workdir) -> str:
+    """A digest of the corpus's files, as every format of saved model has it."""
+    state = history.current(workdir)
+    assert state is not None
+    digests = Study(workdir, state).kept_result("ingest").digests
+    return key_of({name if name == CORPUS else f"stages/{name}": x for name, x in digests.items()})
 
 
-def _bundle(pipeline: Pipeline, target: Workdir) -> None:
+def _copy_study(source: Workdir, target: Workdir) -> None:
+    """The current study and the user's records: no other results, no report (it may be stale), no code."""
+    state = history.current(source)
+    assert state is not None
+    state.results.pop("report", None)
+    left_out = ("stages/results/", "stages/studies/", "stages/sweep/", "stages/outputs.json")
+    own = tuple(f"stages/results/{result_id}/" for result_id in state.results.values())
+    for name in _lasting_files(source.root, ["stages"]):
+        if name.startswith(own) or not name.startswith(left_out):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, target / name)
+    if state.choices.recipe not in RECIPES:
+        state.choices = Choices.giving(state.config)
+    history.save(target, state)
+    study = Study(target, state, state)
+    study.keep(but=())
+    publishing.show(study)
+
+
+def _bundle(study: Study, target: Workdir) -> None:
     """A hub model can change and a folder can vanish. Each copy keeps the identity that stages know it by."""
-    config, copies = pipeline.config, dict(pipeline.bundled)
+    config, copies = study.config, dict(bundled(study))
     models = {
-        pipeline.classifier,
-        pipeline.encoder_name,
+        study.classifier,
+        None if "vectors" in study.kept else encoder_name(study),
         *(name for name, _, _ in affect.passes(config.embed)),
     }
     for name in sorted(name for name in models if name and name != FINETUNED and name not in copies):
-        checkpoint = find_checkpoint(name)
+        checkpoint = find_checkpoint(locate(study, name))
         small = (checkpoint.folder / file for file in ("config.json", VALIDATION_FILE, *TOKENIZER_FILES))
         folder = f"{_COPIES}/{len(copies)}"
         (target / folder).mkdir(parents=True)
         for path in (*filter(Path.exists, small), *checkpoint.weight_files()):
             shutil.copyfile(path, target / folder / path.name)
-        copies[name] = {"path": folder, "identity": pipeline.identity(name)}
+        copies[name] = {"path": folder, "identity": identity(study, name)}
     target.write("bundled", {"copies": copies})
 
 

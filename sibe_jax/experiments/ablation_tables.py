@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from sibe_jax.analysis.report.tables import TITLES, to_row, write_tables
 from sibe_jax.analysis.scoring.intervals import Interval, interval, paired_difference
+from sibe_jax.store.disk import replacing
 from sibe_jax.store.rows import columns_of, write_csv
-from sibe_jax.store.workdir import replacing
 
 _PLOTTED = ("c_v", "cdbi", "common_cdbi", "nmi_groups", "nmi_belief", "persona_belief_auc_neighbours")
 
@@ -20,6 +20,8 @@ class VariantScores:
     # By seed, as metrics.json has them.
     scores: dict[int, dict[str, Any]]
     ari_between_seeds: float | None
+    # By seed, where each run's files are.
+    places: dict[int, dict[str, str]]
 
     def values(self, score: str) -> list[float | None]:
         return [scores.get(score) for scores in self.scores.values()]
@@ -32,7 +34,11 @@ def write_ablation(stem: Path, variants: list[VariantScores]) -> str:
         for v in variants
         for seed, scores in v.scores.items()
     ]
-    write_csv(stem.with_name(f"{stem.name}_runs.csv"), columns_of(runs), runs)
+    placed = [
+        run | places
+        for run, places in zip(runs, (x for v in variants for x in v.places.values()), strict=True)
+    ]
+    write_csv(stem.with_name(f"{stem.name}_runs.csv"), columns_of(runs + placed), placed)
     names = [name for name in columns_of(runs) if name not in ("variant", "seed", "undefined")]
     shown: list[dict[str, Any]] = []
     exact: list[dict[str, Any]] = []

@@ -1,1 +1,1 @@
-"""The stages in order, each cached in the workdir."""
+"""Each command as a Python function, whose arguments are named as its flags."""

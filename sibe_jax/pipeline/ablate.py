@@ -1,30 +1,33 @@
-"""`sibe ablate`: sweeps over a workdir. Each finished run is stored, so a sweep resumes."""
+"""`sibe ablate`: sweeps over a workdir, and their tables."""
 
-import json
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from sibe_jax.analysis.scoring.intervals import agreement
-from sibe_jax.analysis.scoring.scores import to_json
-from sibe_jax.core.graph.build import build_graph
-from sibe_jax.corpus import ReadOptions
+from sibe_jax.corpus import Labelled, ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
+from sibe_jax.experiments import sweep_store
 from sibe_jax.experiments.ablation_tables import VariantScores, write_ablation
-from sibe_jax.experiments.sweep import Outcome, Run, groups, sweep
+from sibe_jax.experiments.sweep import Run, groups
 from sibe_jax.experiments.variants import TABLES, Variant, grid_variants
-from sibe_jax.parallel import hosts
-from sibe_jax.parallel.progress import log, progress_bar
 from sibe_jax.parallel.writer import on_writer
-from sibe_jax.pipeline import files
-from sibe_jax.pipeline.clustering import load_scorer
-from sibe_jax.pipeline.commands import Recipe, opened
-from sibe_jax.pipeline.fitting import embed_nodes, load_graph
-from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.settings import Config
-from sibe_jax.store.workdir import FORMAT_VERSION, key_of, replacing
+from sibe_jax.pipeline import opening
+from sibe_jax.stages import finetune
+from sibe_jax.stages.encode import check_models
+from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.store.disk import key_of
+from sibe_jax.store.outputs import files_of
+from sibe_jax.store.results import Facts, Result
+from sibe_jax.study import files
+from sibe_jax.study.choices import Recipe
+from sibe_jax.study.study import FINETUNED, Study
+
+# Each row's name, and its run with each seed.
+Table = list[tuple[str, dict[int, Run]]]
 
 
 def ablate(
@@ -36,129 +39,108 @@ def ablate(
     labelled: str | Path | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> str:
-    """The workdir's own results stay as they are. `labelled` is for a grid over the classifier."""
+    """Runs the `tables` and the `grid`, and returns them as text. The workdir's own results stay as they are.
+
+    `labelled` is the file to train on, for a sweep over the classifier's settings.
+    """
     if unknown := set(tables) - set(TABLES):
         raise InputError(f"Unknown table {min(unknown)!r}: use {', '.join(TABLES)}.")
-    with opened(workdir, Recipe()) as pipeline:
-        stored_config = pipeline.config.flat()
-        base = recipe.beside(recipe.load(stored=stored_config), stored_config, keep_classifier=True)
+    opening.check_rerun(recipe, "finetune", "cluster")
+    of_classifier = {name: x for name, x in recipe.changes.items() if name.startswith("classifier.")}
+    others = {name: x for name, x in recipe.changes.items() if name not in of_classifier}
+    with opening.shared(workdir) as (folder, before):
+        study = opening.going_on(folder, before, dataclasses.replace(recipe, changes=others))
+        base = study.config.with_section_of(before.config, "classifier").override(of_classifier)
+        # The workdir's own vectors are the space in which all rows are scored, whatever they change.
+        kept = {name: getattr(before.config, name) for name in ("seed", "precision", "classifier", "embed")}
+        study.config = study.config.model_copy(update=kept)
         variants = {name: TABLES[name](base) for name in tables}
         variants |= {"grid": grid_variants(base, grid)} if grid else {}
-
-        def runs_of(variant: Variant) -> dict[int, Run]:
-            return {
-                seed: Run(
-                    variant.config.override({"seed": seed if variant.network else base.seed}), variant.network
-                )
-                for seed in range(base.seed, base.seed + seeds)
-            }
-
-        runs = [run for table in variants.values() for variant in table for run in runs_of(variant).values()]
-        paths = _complete(pipeline, list(dict.fromkeys(runs)), labelled, options)
-
-        def write(name: str) -> str:
-            rows = []
-            for variant in variants[name]:
-                stored = {seed: files.load_arrays(paths[run]) for seed, run in runs_of(variant).items()}
-                scores = {seed: json.loads(str(each["scores"])) for seed, each in stored.items()}
-                partitions = [
-                    each["labels"] for seed, each in stored.items() if scores[seed]["k"] is not None
-                ]
-                rows.append(VariantScores(variant.name, scores, agreement(partitions)))
-            return f"## {name}\n\n{write_ablation(pipeline.workdir / 'ablations' / name, rows)}"
-
-        texts = on_writer(lambda: list(map(write, variants)))
-        return "\n".join([*texts, f"Tables and plots are in {pipeline.workdir.address('ablations')}"])
+        rows = {name: [_row(each, base.seed, seeds) for each in table] for name, table in variants.items()}
+        runs = list(dict.fromkeys(run for table in rows.values() for _, its in table for run in its.values()))
+        if any(run.config.long_texts != before.config.long_texts for run in runs):
+            raise InputError("A sweep can't change long_texts: use a workdir for each value.")
+        _check(study, runs)
+        training = None
+        if "classifier." in (grid or "") or base.classifier != before.config.classifier:
+            if labelled is None:
+                raise InputError("Changing classifier settings means fine-tuning again: give --labelled.")
+            training = finetune.read_for_training(study.with_config(base), labelled, options)
+        results = _complete(study, runs, training)
+        texts = on_writer(lambda: [_write(study, name, table, results) for name, table in rows.items()])
+        return "\n".join(texts)
 
 
-def _complete(
-    pipeline: Pipeline, runs: list[Run], labelled: str | Path | None, options: ReadOptions
-) -> dict[Run, Path]:
-    """Does the runs that aren't stored yet, and returns every run's file."""
-    own = pipeline.config
+def _row(variant: Variant, first_seed: int, seeds: int) -> tuple[str, dict[int, Run]]:
+    def run(seed: int) -> Run:
+        return Run(
+            variant.config.override({"seed": seed if variant.network else first_seed}), variant.network
+        )
 
-    def retrains(config: Config) -> bool:
-        return config.classifier != own.classifier
+    return variant.name, {seed: run(seed) for seed in range(first_seed, first_seed + seeds)}
 
-    if any(run.config.long_texts != own.long_texts for run in runs):
-        raise InputError("A sweep can't change long_texts: use a workdir for each value.")
-    if labelled is None and any(retrains(run.config) for run in runs):
-        raise InputError("Changing classifier settings means fine-tuning again: give --labelled.")
-    for alike in groups(runs, lambda run: (run.config.classifier, run.config.embed, run.config.graph.kind)):
-        probe = Pipeline(pipeline.workdir, alike[0].config)
-        probe.corpus()
-        probe.check()
-    paths: dict[Run, Path] = {}
+
+def _check(study: Study, runs: list[Run]) -> None:
+    for first, *_ in groups(
+        runs, lambda run: (run.config.classifier, run.config.embed, run.config.cluster.k_min)
+    ):
+        probe = study.with_config(first.config)
+        corpus_of(probe)
+        check_models(probe, encodes="vectors" not in study.kept, download=True)
+
+
+def _complete(study: Study, runs: list[Run], training: Labelled | None) -> dict[Run, Result]:
+    """With `training`, every row's beliefs come from a classifier trained on it, to be comparable."""
+    if training is None:
+        return sweep_store.complete(study, runs)
+    # The seed that the workdir's own classifier had, so that it serves for its row.
+    own = study.kept_result("finetune").facts["settings"] if study.classifier == FINETUNED else {}
+    seed, results = own.get("seed", study.config.seed), {}
     for alike in groups(runs, lambda run: (run.config.classifier, run.config.precision)):
-        config, source = alike[0].config, pipeline
-        if labelled is not None and retrains(config):
-            source = _retrained(pipeline, config, labelled, options)
-        paths |= _complete_on(source, alike)
-    return paths
+        its = {"classifier": alike[0].config.classifier, "precision": alike[0].config.precision, "seed": seed}
+        retrained = study.with_config(study.config.model_copy(update=its))
+        finetune.finetune(retrained, training)
+        results |= sweep_store.complete(retrained, alike)
+    return results
 
 
-def _retrained(pipeline: Pipeline, config: Config, labelled: str | Path, options: ReadOptions) -> Pipeline:
-    """A workdir inside this one, with the same corpus and another classifier."""
-    config = pipeline.config.model_copy(
-        update={"classifier": config.classifier, "precision": config.precision}
+def _write(study: Study, name: str, table: Table, results: dict[Run, Result]) -> str:
+    """Each sweep's files get a folder of their own, and the latest also stand in ablations/ itself."""
+    index, workdir = files.load_index(corpus_of(study)), study.workdir
+    first_copies = np.unique(index.text_of, return_index=True)[1][: index.nodes]
+
+    def scored(variant: str, runs: dict[int, Run]) -> VariantScores:
+        its = {seed: results[run] for seed, run in runs.items()}
+        scores = {seed: result.facts["scores"] for seed, result in its.items()}
+        partitions = [
+            np.load(result / sweep_store.ARCHETYPES)[first_copies]
+            for seed, result in its.items()
+            if scores[seed]["k"] is not None
+        ]
+        return VariantScores(variant, scores, agreement(partitions), {s: _places(x) for s, x in its.items()})
+
+    def build(out: Path) -> Facts:
+        return {"text": write_ablation(out / name, [scored(*row) for row in table])}
+
+    content = [(variant, {seed: results[run].id for seed, run in runs.items()}) for variant, runs in table]
+    key = key_of(name, content)
+    written, own_folder = (
+        workdir.results.get("sweep-table", key, build, True, quiet=True),
+        f"{name}-{key[:8]}",
     )
-    name = key_of(config.classifier.model_dump(), config.precision)
-    inner = Pipeline(pipeline.workdir.inner(f"ablations/classifiers/{name}"), config)
-    finetune = inner.prepare_finetune(labelled, options)
-    has_groups = files.load_index(pipeline.workdir.root).groups is not None
-    reading = ReadOptions(group_column="group" if has_groups else None)
-    inner.ingest([pipeline.workdir / "corpus.parquet"], reading, for_fitting=True)
-    inner.remember()
-    finetune()
-    return inner
+    workdir.outputs.show(
+        {
+            f"ablations/{name}": files_of(written, folder="ablations/"),
+            f"ablations/{own_folder}": files_of(written, folder=f"ablations/{own_folder}/"),
+        }
+    )
+    place = workdir.address(f"ablations/{own_folder}")
+    return f"## {name}\n\n{written.facts['text']}\nIts tables and plot are in {place}\n"
 
 
-def _complete_on(pipeline: Pipeline, runs: list[Run]) -> dict[Run, Path]:
-    own, root = pipeline.config, pipeline.workdir.root
-    upstream = [
-        FORMAT_VERSION,
-        own.seed,
-        pipeline.corpus().digest,
-        pipeline.beliefs().digest,
-        pipeline.embed().digest,
-    ]
-    paths = {}
-    for same_vectors in groups(runs, lambda run: run.config.embed):
-        models = Pipeline(pipeline.workdir, same_vectors[0].config).embedding_models()
-        for run in same_vectors:
-            settings = run.config.model_dump(exclude_defaults=True, exclude={"report", "devices"})
-            key = key_of(upstream, models, settings, run.network)
-            paths[run] = root / "stages" / "sweep" / f"{key}.npz"
-    done = on_writer(lambda: [paths[run].exists() for run in runs])
-    waiting = [run for run, is_done in zip(runs, done, strict=True) if not is_done]
-    log.info("%d runs, of which %d are done already", len(runs), len(runs) - len(waiting))
-    if not waiting:
-        return paths
-    scorer, beliefs = load_scorer(pipeline), files.load_node_labels(root)
-    with progress_bar("Ablating", len(waiting), "run") as bar:
-        for same_vectors in groups(waiting, lambda run: run.config.embed):
-            config = same_vectors[0].config
-            stored = (config.embed, config.precision) == (own.embed, own.precision)
-            x = (
-                files.load_vectors(root)
-                if stored
-                else embed_nodes(Pipeline(pipeline.workdir, config))["vectors"]
-            )
-            for same_graph in groups(same_vectors, lambda run: (run.config.graph, run.config.gnn.weighted)):
-                config = same_graph[0].config
-                if stored and (config.graph, config.gnn.weighted) == (own.graph, own.gnn.weighted):
-                    pipeline.graph()
-                    graph = load_graph(pipeline)
-                else:
-                    graph = build_graph(x, beliefs, config.graph, config.gnn.weighted)[0]
-                for outcome in sweep(same_graph, graph, x, beliefs, scorer):
-                    if hosts.is_writer():
-                        _store(paths[outcome.run], outcome)
-                    bar.update()
-    return paths
-
-
-def _store(path: Path, outcome: Outcome) -> None:
-    scores = np.array(json.dumps(to_json(outcome.scores)))
-    with replacing(path) as partial:
-        files.save_arrays(partial, {"labels": outcome.labels.astype(np.int16), "scores": scores})
+def _places(run: Result) -> dict[str, str]:
+    """Where a run's files are in the workdir."""
+    training = run.facts["training"] and f"stages/results/{run.facts['training']}"
+    in_training = {"losses_file": files.LOSSES, "persona_file": "persona.npy", "belief_file": "belief.npy"}
+    places = {column: f"{training}/{file}" for column, file in in_training.items() if training}
+    return {"archetypes_file": f"stages/results/{run.id}/{sweep_store.ARCHETYPES}", **places}

@@ -12,19 +12,23 @@ from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
+from sibe_jax.pipeline import opening
 from sibe_jax.pipeline.assigner import Assigner
-from sibe_jax.pipeline.commands import Paths, Recipe, opened
-from sibe_jax.pipeline.encoding import encode
-from sibe_jax.pipeline.ingest import index_corpus, read_for_output
+from sibe_jax.pipeline.commands import Paths
+from sibe_jax.pipeline.output_files import read_for_output
 from sibe_jax.store.rows import rows_of, write_csv
+from sibe_jax.study.choices import Recipe
+from sibe_jax.study.encoders import encode
+from sibe_jax.study.indexing import index_corpus
 
 
 def classify(
     classifier: str, inputs: Paths, output: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS
 ) -> str:
+    """Writes each message's belief to a CSV file. Returns what was written."""
     config, label = recipe.load(), options.positive_label
     column = positive_column(find_checkpoint(classifier), label)
-    table = read_for_output(inputs, Path(output), options)
+    table = read_for_output(inputs, Path(output), options).table
     texts, index = index_corpus(table)
     logits = encode(texts, classifier, config.classifier.max_length, ["logits"], config, label).logits
     return _write(Path(output), table, belief_probabilities(logits, column)[index.text_of], {})
@@ -36,14 +40,14 @@ def assign(
     output: str | Path,
     options: ReadOptions = DEFAULT_OPTIONS,
     recipe: Recipe | None = None,
+    embeddings: str | Path | None = None,
 ) -> str:
-    with opened(workdir, recipe or Recipe()) as pipeline:
-        if pipeline.owns(Path(output)):
+    """Writes each message's belief and archetype to a CSV file. Returns what was written."""
+    with opening.read_only(workdir, recipe or Recipe()) as study:
+        if study.workdir.outputs.holds(Path(output)):
             raise InputError(f"--output {output} is one of the workdir's results: choose another name.")
-        pipeline.workdir.frozen = True
-        assigner = Assigner(pipeline)
-        table = read_for_output(inputs, Path(output), options)
-        assigned = assigner(table)
+        assigner, corpus = Assigner(study), read_for_output(inputs, Path(output), options)
+        table, assigned = corpus.table, assigner(corpus, embeddings=embeddings)
         margins = (None if np.isnan(margin) else margin for margin in assigned.margins)
         added = {"archetype": assigned.archetypes, "margin": margins, "name": assigned.names}
         return _write(Path(output), table, assigned.probabilities, added)

@@ -2,13 +2,11 @@
 
 import dataclasses
 import functools
-import operator
 from collections.abc import Sequence
+from pathlib import Path
 
-import jax
 import numpy as np
-import pyarrow as pa
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from sibe_jax.core.archetypes.partition import margins
 from sibe_jax.core.classifier.labels import belief_probabilities, labels_of, positive_column
@@ -16,20 +14,24 @@ from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.core.features.discourse import discourse_features
 from sibe_jax.core.features.enrich import enrich, join
-from sibe_jax.core.gnn.model import SiBeGNN
-from sibe_jax.core.gnn.problem import aggregate, input_projection
-from sibe_jax.core.graph.neighbours import NeighbourGraph, neighbour_graph
-from sibe_jax.core.trees import filled
+from sibe_jax.core.fit import Fit
 from sibe_jax.core.vectors import squared_distances
+from sibe_jax.corpus import Corpus
 from sibe_jax.errors import InputError
-from sibe_jax.pipeline import files
-from sibe_jax.pipeline.encoding import load_encoder, run_encoder
-from sibe_jax.pipeline.ingest import column_beliefs, index_corpus
-from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.settings import GnnSettings
-
-# New texts pass through the network in blocks of one shape, so that it compiles once.
-_BLOCK = 256
+from sibe_jax.settings import RECIPES, load_config
+from sibe_jax.stages.beliefs import BELIEFS
+from sibe_jax.stages.cluster import CLUSTER
+from sibe_jax.stages.embed import EMBED
+from sibe_jax.stages.graph import on_graph
+from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.stages.train import TRAIN, load_persona
+from sibe_jax.stages.vectors import open_vectors, own_vectors, vectors_of_texts
+from sibe_jax.study import files
+from sibe_jax.study.encoders import load_encoder, run_encoder
+from sibe_jax.study.files import Index
+from sibe_jax.study.indexing import column_beliefs, index_corpus
+from sibe_jax.study.models import check_unchanged, encoder_name, locate, located
+from sibe_jax.study.study import Study
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,48 +46,39 @@ class Assigned:
     persona: Float[np.ndarray, "messages persona"]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Network:
-    vectors: Float[np.ndarray, "nodes width"]
-    mean: Float[np.ndarray, " width"]
-    projection: Float[np.ndarray, "width inputs"]
-    inputs: Float[Array, "nodes inputs"]
-    model: SiBeGNN
-
-
 class Assigner:
     """Loads each model and array when it is first needed, and keeps it for later calls."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._root = root = pipeline.workdir.root
-        self._config, self._encoder_name = pipeline.located, pipeline.locate(pipeline.encoder_name)
+    def __init__(self, study: Study) -> None:
+        self._study, self._config, self._classifier = study, study.config, study.classifier
         if self._config.precision == "auto":
             # bfloat16 rounds by a text's place in its batch, which can swap one of its neighbours.
             self._config = self._config.override({"precision": "float32"})
-        self._classifier = pipeline.classifier and pipeline.locate(pipeline.classifier)
-        self._positive_label = pipeline.positive_label
-        self.follow_edits(pipeline)
-        self._places = {text: place for place, text in enumerate(files.load_texts(root))}
-        self._probabilities, self._labels = np.load(root / files.BELIEFS), files.load_node_labels(root)
-        self._persona = files.load_array(root / files.EMBEDDINGS, "persona")
+        self.follow_edits(study)
+        self._places = {text: place for place, text in enumerate(files.load_texts(corpus_of(study)))}
+        self._probabilities, self._persona = np.load(study[BELIEFS] / files.BELIEFS), load_persona(study)
         self._encoders: dict[tuple[str, int, bool], Encoder] = {}
 
-    def follow_edits(self, pipeline: Pipeline) -> None:
+    def follow_edits(self, study: Study) -> None:
         """Reads the archetypes again, after they were renamed, merged or cut anew."""
-        self._names = [row["name"] for row in pipeline.cluster().facts["archetypes"]]
-        self._partition = files.load_arrays(self._root / files.PARTITION)
+        self._names = [row["name"] for row in study[CLUSTER].facts["archetypes"]]
+        self._partition = files.load_arrays(study[CLUSTER] / files.PARTITION)
 
-    def __call__(self, table: pa.Table, classify: bool = True) -> Assigned:
+    def __call__(
+        self, corpus: Corpus, classify: bool = True, embeddings: str | Path | None = None
+    ) -> Assigned:
         """A text that was in the fit gets its own results back.
 
         Without `classify`, the classifier reads new texts only if their archetypes depend on it.
+        `embeddings` is a .npy file of the messages' vectors, for a study that was made from a user's own.
         """
-        texts, index = index_corpus(table)
+        texts, index = index_corpus(corpus.table)
+        given = None if embeddings is None else self._given_vectors(embeddings, corpus, index)
         places = np.array([self._places.get(text, -1) for text in texts], np.int64)
         new, unsigned = np.flatnonzero(places < 0), self._config.gnn.persona_unsigned
         new_nodes = new[new < index.nodes]
         if len(new_nodes):
-            self._check_new(has_beliefs=index.beliefs is not None)
+            self._check_new(has_beliefs=index.beliefs is not None, has_vectors=given is not None)
         beliefs = np.where(places < 0, np.float32("nan"), self._probabilities[places])
         if index.beliefs is not None:
             beliefs = column_beliefs(index)
@@ -101,7 +94,8 @@ class Assigner:
         if len(new_nodes):
             # An unsigned persona is the same for either label; one label for all makes that exact.
             signs = labels_of(beliefs[new_nodes]) * (not unsigned)
-            persona[new_nodes] = found = self._embed([texts[i] for i in new_nodes], signs)
+            vectors = self._embed([texts[i] for i in new_nodes], None if given is None else given[new_nodes])
+            persona[new_nodes] = found = self._fit.place(vectors, signs)
             centres, archetype_of = partition["centres"].astype(np.float64), partition["archetype_of"]
             found = found.astype(np.float64)
             labels[new_nodes] = archetype_of[squared_distances(found, centres).argmin(1)]
@@ -115,8 +109,12 @@ class Assigner:
             index.per_message(persona, 0),
         )
 
-    def _check_new(self, has_beliefs: bool) -> None:
+    def _check_new(self, has_beliefs: bool, has_vectors: bool) -> None:
         config = self._config
+        if own_vectors(self._study) and not has_vectors:
+            raise InputError(
+                "This model was fitted to your own vectors: give the new messages' as --embeddings."
+            )
         if (config.gnn.inputs, config.graph.kind) != ("features", "neighbours"):
             raise InputError(
                 "This model learned a vector for each of its own messages, as the paper does, so it can't"
@@ -127,53 +125,61 @@ class Assigner:
                 "This model places a message by its belief too, and has no classifier: give the beliefs."
             )
 
+    def _given_vectors(
+        self, path: str | Path, corpus: Corpus, index: Index
+    ) -> Float[np.ndarray, "nodes width"]:
+        if (fitted := own_vectors(self._study)) is None:
+            raise InputError("This model encodes its own texts, so it can't take --embeddings.")
+        given, width = open_vectors(path), fitted.facts["width"]
+        if given.shape[1] != width:
+            raise InputError(
+                f"{path} has vectors of length {given.shape[1]}, and this model's are {width} long."
+            )
+        index = dataclasses.replace(index, rows=corpus.rows)
+        return vectors_of_texts(given, path, index, corpus.records, fitted.facts["scale"])
+
     def _outputs(
         self, texts: Sequence[str], model: str, max_length: int, output: str
     ) -> Float[np.ndarray, "texts outputs"]:
         if (key := (model, max_length, output == "logits")) not in self._encoders:
-            self._encoders[key] = load_encoder(*key, self._config)
-        label = self._positive_label if model == self._classifier else None
+            check_unchanged(self._study, model)
+            self._encoders[key] = load_encoder(locate(self._study, model), *key[1:], self._config)
+        label = self._study.positive_label if model == self._classifier else None
         return getattr(run_encoder(self._encoders[key], texts, [output], self._config, label), output)
 
     def _classify(self, classifier: str, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
-        column = positive_column(find_checkpoint(classifier), self._positive_label)
         logits = self._outputs(texts, classifier, self._config.classifier.max_length, "logits")
-        return belief_probabilities(logits, column)
-
-    @functools.cached_property
-    def _network(self) -> _Network:
-        fitted, config = files.load_arrays(self._root / files.EMBEDDED), self._config
-        x = fitted["vectors"]
-        projection = input_projection(x, config.gnn.input_size)
-        model = filled(SiBeGNN(config.gnn, len(x), config.seed), files.load_arrays(self._root / files.MODEL))
-        return _Network(x, fitted["mean"], projection, jax.device_put(x @ projection), model)
+        checkpoint = find_checkpoint(locate(self._study, classifier))
+        return belief_probabilities(logits, positive_column(checkpoint, self._study.positive_label))
 
     def _embed(
-        self, texts: Sequence[str], signs: Int[np.ndarray, " texts"]
-    ) -> Float[np.ndarray, "texts persona"]:
-        """Persona vectors of cleaned texts, each from its own neighbours among the fitted texts."""
-        config, network = self._config, self._network
-        outputs = functools.cache(functools.partial(self._outputs, texts))
-        encoded = outputs(self._encoder_name, config.embed.max_length, "vectors")
-        joined = join(encoded, discourse_features(texts, config.embed, outputs), config.embed)
-        new = enrich(joined, network.mean)[0]
-        graph = neighbour_graph(
-            network.vectors, self._labels, config.graph, config.gnn.weighted, (new, signs)
+        self, texts: Sequence[str], given: Float[np.ndarray, "texts width"] | None
+    ) -> Float[np.ndarray, "texts joined"]:
+        """What the embed stage would have made of these cleaned texts."""
+        settings, outputs = self._config.embed, functools.cache(functools.partial(self._outputs, texts))
+        plain = outputs(encoder_name(self._study), settings.max_length, "vectors") if given is None else given
+        features = discourse_features(texts, located(self._study).embed, outputs)
+        return enrich(join(plain, features, settings), self._mean)[0]
+
+    @functools.cached_property
+    def _mean(self) -> Float[np.ndarray, " joined"]:
+        return files.load_array(self._study[EMBED] / files.EMBEDDED, "mean")
+
+    @functools.cached_property
+    def _fit(self) -> Fit:
+        study, trained = self._study, self._study[TRAIN]
+        if layer := trained.facts.get("own_code", {}).get("gnn.layer"):
+            _find_layer(study, layer)
+        return on_graph(study, weights=files.load_arrays(trained / files.WEIGHTS))
+
+
+def _find_layer(study: Study, digest: str) -> None:
+    """Gives the study the config file whose layer it was trained with."""
+    file = study.choices.recipe
+    if not study.config.files and file not in RECIPES and Path(file).is_file():
+        study.config = study.config.model_copy(update={"files": load_config(file).files})
+    if study.config.own_code_digests("gnn").get("gnn.layer") != digest:
+        raise InputError(
+            f"These archetypes were found with a config file's layer, {study.config.gnn.layer}: give that"
+            " file, as it then was, as --config, or run `sibe cluster` to find them anew."
         )
-        graph, parts = jax.device_get(graph), []
-        for first in range(0, len(new), _BLOCK):
-            rows = np.arange(first, first + _BLOCK).clip(max=len(new) - 1)
-            block, own = jax.tree.map(operator.itemgetter(rows), graph), new[rows] @ network.projection
-            parts.append(_persona(network.model, block, network.inputs, own, config.gnn))
-        return np.concatenate(parts)[: len(new)]
-
-
-@jax.jit(static_argnames="settings")
-def _persona(
-    model: SiBeGNN,
-    graph: NeighbourGraph,
-    inputs: Float[Array, "nodes inputs"],
-    own: Float[Array, "block inputs"],
-    settings: GnnSettings,
-) -> Float[Array, "block persona"]:
-    return model(aggregate(graph, inputs, settings, own)).persona

@@ -25,10 +25,12 @@ from sibe_jax.corpus.columns import normal_name
 from sibe_jax.corpus.records import quoted
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
-from sibe_jax.pipeline.codebook import Codebook, Frame
-from sibe_jax.pipeline.commands import Paths, Recipe, opened, published
-from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.pipeline.prevalence import prevalence
+from sibe_jax.pipeline import opening
+from sibe_jax.pipeline.commands import Paths, published
+from sibe_jax.stages.cluster import CLUSTER
+from sibe_jax.stages.codebook import Codebook
+from sibe_jax.stages.prevalence import PREVALENCE
+from sibe_jax.study.study import Study
 
 PER_ARCHETYPE = 50
 # Two people hardly ever agree on every one of this many texts.
@@ -44,10 +46,11 @@ def sample(workdir: str | Path, output: str | Path, per_archetype: int = PER_ARC
         raise InputError("--per_archetype must be at least 2, one for each belief label.")
     if taken := [path for path in sheet_files(output) if path.exists()]:
         raise InputError(f"{taken[0]} exists, and may hold someone's coding: choose another --output.")
-    with opened(workdir, Recipe()) as pipeline:
-        if pipeline.owns(output):
+    with opening.finished(workdir) as study:
+        study.keep(but=())
+        if study.workdir.outputs.holds(output):
             raise InputError(f"--output {output} is one of the workdir's results: choose another name.")
-        book = _codebook(pipeline)
+        book = Codebook(study)
         frame, wanted = book.frame, np.ones(len(book.frame.texts), bool)
         for question in QUESTIONS:
             wanted[book.coded(question, unchanged_only=True, unsure=0).texts] = False
@@ -55,12 +58,12 @@ def sample(workdir: str | Path, output: str | Path, per_archetype: int = PER_ARC
             raise InputError("Every text has been coded: there is nothing left to sample.")
         # Another design gets other random numbers, since rounds are weighted as independent.
         state = hashlib.sha256(np.stack([frame.archetypes, frame.labels, wanted]).astype("<i8").tobytes())
-        random = np.random.default_rng([pipeline.config.seed, per_archetype, *state.digest()])
+        random = np.random.default_rng([study.config.seed, per_archetype, *state.digest()])
         most = min(per_archetype, len(wanted))
         design = draw(frame.archetypes, frame.labels, frame.copies, wanted, most, random)
         about = [
             {"archetype": mask_name(row["name"]), "keywords": mask(row["keywords"])}
-            for row in pipeline.cluster().facts["archetypes"]
+            for row in study[CLUSTER].facts["archetypes"]
         ]
         rows = [
             {"item": item, "text": mask(frame.texts[text]), **about[frame.archetypes[text]]}
@@ -78,8 +81,8 @@ def sample(workdir: str | Path, output: str | Path, per_archetype: int = PER_ARC
 def coded(workdir: str | Path, inputs: Paths, sheet: str | None = None, replace: bool = False) -> str:
     """Stores every file's answers or none. With `replace`, they may correct answers from another file."""
     paths = list_files(inputs)
-    with opened(workdir, Recipe()) as pipeline:
-        book = _codebook(pipeline)
+    with opening.finished(workdir) as study:
+        book = Codebook(study)
         readings = [
             (source, coder, read_answers(path, coder, sheet))
             for path, (source, coder) in zip(paths, _sources(paths, sheet, book), strict=True)
@@ -87,15 +90,7 @@ def coded(workdir: str | Path, inputs: Paths, sheet: str | None = None, replace:
         _check(readings, book, replace)
         lines = [_store(book, *reading) for reading in readings]
         lines += _compare_coders(book)
-        return "\n".join([*lines, "", *_fit_table(pipeline), published(pipeline)])
-
-
-def _codebook(pipeline: Pipeline) -> Codebook:
-    # Coders rate the archetypes that the user saw, so these must not be found anew.
-    pipeline.workdir.frozen = True
-    pipeline.cluster()
-    pipeline.workdir.frozen = False
-    return Codebook(pipeline.workdir, Frame.load(pipeline.workdir))
+        return "\n".join([*lines, "", *_fit_table(study), published(study)])
 
 
 def _sources(paths: Sequence[Path], sheet: str | None, book: Codebook) -> list[tuple[str, str]]:
@@ -166,11 +161,11 @@ def _compare_coders(book: Codebook) -> list[str]:
     return lines
 
 
-def _fit_table(pipeline: Pipeline) -> list[str]:
+def _fit_table(study: Study) -> list[str]:
     shown = "{fit_share:.0%} ({fit_low:.0%} to {fit_high:.0%})"
     rows = [
         {"archetype": row["archetype"], "name": row["name"], "messages that fit": shown.format(**row)}
-        for row in prevalence(pipeline).facts["rows"]
+        for row in study[PREVALENCE].facts["rows"]
         if row["fit_share"] is not None
     ]
     return [markdown(rows)] if rows else []

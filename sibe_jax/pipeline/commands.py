@@ -1,101 +1,36 @@
-"""What each command does. All are callable from Python with the same names as their flags."""
+"""The commands that run a study's stages."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from sibe_jax.analysis.report.summary import run_summary
 from sibe_jax.analysis.report.tables import markdown
-from sibe_jax.corpus import ReadOptions, list_files
+from sibe_jax.corpus import Labelled, ReadOptions, list_files
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
-from sibe_jax.pipeline.plan import FINETUNED, Pipeline
-from sibe_jax.pipeline.profiles import check_lexicon
-from sibe_jax.pipeline.publishing import publish
-from sibe_jax.settings import Config, load_config
-from sibe_jax.store.workdir import Workdir
+from sibe_jax.pipeline import opening
+from sibe_jax.pipeline.opening import check_rerun, opened
+from sibe_jax.stages import finetune as finetuning
+from sibe_jax.stages import ingest as ingesting
+from sibe_jax.stages import migration, publishing
+from sibe_jax.stages.embed import EMBED
+from sibe_jax.stages.encode import check_models
+from sibe_jax.stages.estimate import expect
+from sibe_jax.stages.graph import GRAPH
+from sibe_jax.stages.languages import warn_of_languages
+from sibe_jax.stages.profiles import check_lexicon
+from sibe_jax.stages.train import TRAIN
+from sibe_jax.stages.vectors import open_vectors, use_vectors
+from sibe_jax.store.results import Result
+from sibe_jax.study.choices import Recipe
+from sibe_jax.study.models import use_classifier
+from sibe_jax.study.study import FINETUNED, Study
 
 Paths = Sequence[str | Path]
 _DEMO = Path(__file__).parents[1] / "demo"
-
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """`--config` and its dotted overrides. With no name, a command chooses where to start from."""
-
-    name: str | None = None
-    changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-
-    def load(self, stored: Mapping[str, Any] | None = None) -> Config:
-        if self.name is None and stored is not None:
-            return Config().override({**stored, **self.changes})
-        return load_config(self.name or "default", self.changes)
-
-    def beside(self, config: Config, stored: Mapping[str, Any], keep_classifier: bool) -> Config:
-        """In a workdir, a recipe's name chooses stage 2: the other settings stay."""
-        kept = ("seed", "precision", *["classifier."] * keep_classifier)
-        # An older workdir lacks the newer settings, and was made as their plain values say.
-        stored = Config().override(stored).flat()
-        config = self.keeping(config, stored, ("long_texts", "devices."))
-        return config.override(
-            {name: x for name, x in stored.items() if name.startswith(kept)} | dict(self.changes)
-        )
-
-    def keeping(self, config: Config, stored: Mapping[str, Any], names: tuple[str, ...]) -> Config:
-        """With the earlier choices among `names`, wherever this recipe makes none."""
-        usual, own = Config().flat(), config.flat()
-        unset = [name for name in stored if name.startswith(names) and own[name] == usual[name]]
-        return config.override({name: stored[name] for name in unset} | dict(self.changes))
-
-
-@contextlib.contextmanager
-def opened(
-    workdir: str | Path, recipe: Recipe, starts: bool = False, trains: bool = False
-) -> Iterator[Pipeline]:
-    """A workdir's pipeline, with the settings last used in it unless `recipe` names others.
-
-    A command that `starts` may create the workdir. Only one that `trains` may change the classifier.
-    """
-    folder = Workdir.at(workdir)
-    missing = InputError(f"{workdir} is not a workdir yet: run `sibe run` or `sibe ingest` first.")
-    # Bad settings and a wrong path leave no folder behind. A bucket can be read only once it is locked.
-    if "://" not in str(workdir) and folder.read("run") is None:
-        if not starts:
-            raise missing
-        recipe.load()
-    with folder.locked():
-        stored = folder.read("run")
-        if stored is None and not starts:
-            raise missing
-        config = recipe.load(stored=stored and stored["config"])
-        if stored is not None:
-            # Repeating a command must not put message text back into a report that was made without it.
-            config = recipe.keeping(config, stored["config"], ("report.",))
-        if stored is not None and not trains:
-            trained = stored["classifier"] == FINETUNED
-            config = recipe.beside(config, stored["config"], keep_classifier=trained)
-            if trained and config.classifier != Config().override(stored["config"]).classifier:
-                raise InputError(
-                    "This command doesn't train the classifier: change its settings with `sibe finetune`."
-                )
-        if config.report.lexicon:
-            # A later command may start from another folder.
-            config = config.override({"report.lexicon": str(Path(config.report.lexicon).absolute())})
-        yield Pipeline(folder, config)
-
-
-def check_present(inputs: Paths) -> None:
-    """Before a workdir is made for them. An address is fetched only once, later."""
-    if local := [path for path in inputs if "://" not in str(path)]:
-        list_files(local)
-
-
-def published(pipeline: Pipeline) -> str:
-    """Brings every output up to date. Returns the archetype table and the checks on it, as text."""
-    return run_summary(publish(pipeline), pipeline.workdir.root)
+_SINGLE_STAGES = {stage.name: stage for stage in (EMBED, GRAPH, TRAIN)}
 
 
 def run(
@@ -105,56 +40,80 @@ def run(
     labelled: str | Path | None = None,
     classifier: str | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
+    embeddings: str | Path | None = None,
 ) -> str:
-    """Every stage. Returns the archetype table and the checks on it, as text."""
+    """Runs every stage. Returns the archetype table and the checks on it, as text."""
     if sum(source is not None for source in (labelled, classifier, options.belief_column)) != 1:
         raise InputError("Give exactly one of --labelled, --classifier and --belief_column.")
-    check_present(inputs)
-    with opened(
-        workdir, Recipe(recipe.name or "default", recipe.changes), starts=True, trains=True
-    ) as pipeline:
-        pipeline.use_classifier(classifier, options.positive_label if classifier else None)
-        finetune = None
+    check_rerun(recipe, "ingest", "report")
+    check_present(inputs, embeddings)
+    recipe = _for_vectors(dataclasses.replace(recipe, name=recipe.name or "default"), embeddings)
+    with opened(workdir, recipe, starts=True, trains=True) as study:
+        study.kept.pop("vectors", None)
+        use_classifier(study, classifier, options.positive_label if classifier else None)
+        training = None
         if labelled is not None:
-            finetune = pipeline.prepare_finetune(labelled, options)
-        pipeline.check(download=False)
-        check_lexicon(pipeline)
-        pipeline.ingest(inputs, options, for_fitting=True)
-        pipeline.warn_of_languages()
-        pipeline.check()
-        pipeline.goal = "report"
-        if finetune:
-            finetune()
-        pipeline.remember()
-        return published(pipeline)
+            training = finetuning.read_for_training(study, labelled, options)
+            publishing.check_free(study, "finetune")
+            study.classifier = FINETUNED
+        _check_ahead(study, encodes=embeddings is None, download=False)
+        ingesting.ingest(study, inputs, options)
+        ingesting.corpus_of(study)
+        if embeddings is not None:
+            use_vectors(study, embeddings)
+        warn_of_languages(study)
+        check_models(study, encodes=embeddings is None, download=True)
+        expect(study, "report", training and training.texts)
+        if training is not None:
+            _train_classifier(study, training)
+        # With no archetypes to stand beside, the corpus and classifier are there for other commands at once.
+        if study.before is None or not study.before.is_finished:
+            publishing.save_unfinished(study)
+        return published(study)
 
 
 def demo(workdir: str | Path, recipe: Recipe) -> str:
+    """`run` on the messages that come with the package."""
     log.info("The demo's messages are model-written and model-labelled; its town is invented.")
-    recipe = Recipe(recipe.name or "small", recipe.changes)
+    recipe = dataclasses.replace(recipe, name=recipe.name or "small")
     return run([_DEMO / "result.json"], workdir, recipe, labelled=_DEMO / "labelled.csv")
 
 
-def ingest(inputs: Paths, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS) -> str:
-    check_present(inputs)
-    with opened(workdir, recipe, starts=True) as pipeline:
-        pipeline.ingest(inputs, options, for_fitting=False)
+def ingest(
+    inputs: Paths,
+    workdir: str | Path,
+    recipe: Recipe,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    embeddings: str | Path | None = None,
+) -> str:
+    """Reads the messages. Returns where they were written."""
+    check_rerun(recipe, "ingest", "ingest")
+    check_present(inputs, embeddings)
+    with opened(workdir, _for_vectors(recipe, embeddings), starts=True) as study:
+        publishing.check_free(study, "ingest")
+        ingesting.ingest(study, inputs, options)
+        if embeddings is not None:
+            use_vectors(study, embeddings)
         if options.belief_column is not None:
-            pipeline.use_classifier(None)
-        pipeline.remember()
-        return f"Wrote {pipeline.workdir.address('corpus.parquet')}"
+            use_classifier(study, None)
+        publishing.save_unfinished(study)
+        return f"Wrote {study.workdir.address('corpus.parquet')}"
 
 
 def finetune(
     labelled: str | Path, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS
 ) -> str:
-    with opened(workdir, recipe, starts=True, trains=True) as pipeline:
-        pipeline.goal = "finetune"
-        facts = pipeline.prepare_finetune(labelled, options)().facts
-        pipeline.remember()
+    """Trains the classifier. Returns each epoch's scores, as text."""
+    check_rerun(recipe, "finetune", "finetune")
+    with opened(workdir, recipe, starts=True, trains=True) as study:
+        training = finetuning.read_for_training(study, labelled, options)
+        publishing.check_free(study, "finetune")
+        expect(study, "finetune", training.texts)
+        facts = _train_classifier(study, training).facts
+        publishing.save_unfinished(study)
         epochs = [*facts["epochs"], facts["validation"] | {"epoch": f"saved: {facts['validation']['epoch']}"}]
         rows = [{name: score for name, score in epoch.items() if name != "confusion"} for epoch in epochs]
-        return f"{markdown(rows)}\nWrote {pipeline.workdir.address('classifier')}"
+        return f"{markdown(rows)}\nWrote {study.workdir.address('classifier')}"
 
 
 def stage(
@@ -163,17 +122,71 @@ def stage(
     recipe: Recipe,
     classifier: str | None = None,
     positive_label: str | None = None,
+    embeddings: str | Path | None = None,
 ) -> str:
-    """One of embed, graph, train and cluster, after any stage before it that is out of date."""
-    with opened(workdir, recipe) as pipeline:
+    """Runs embed, graph, train or cluster, after any stage before it that is out of date."""
+    goal = "report" if name == "cluster" else name
+    check_rerun(recipe, "encode", goal)
+    with opened(workdir, _for_vectors(recipe, embeddings)) as study:
         if classifier is not None:
-            pipeline.use_classifier(classifier, positive_label)
-        pipeline.corpus()
-        pipeline.check()
-        check_lexicon(pipeline)
-        pipeline.goal = "report" if name == "cluster" else name
-        getattr(pipeline, name)()
-        pipeline.remember()
+            use_classifier(study, classifier, positive_label)
+        ingesting.corpus_of(study)
+        if embeddings is not None:
+            use_vectors(study, embeddings)
+        prepare(study, goal)
         if name == "cluster":
-            return published(pipeline)
+            return published(study)
+        study.digests(_SINGLE_STAGES[name])
+        publishing.save_unfinished(study)
         return f"The {name} stage is up to date; `sibe cluster` brings the archetypes up to date with it."
+
+
+def report(workdir: str | Path, recipe: Recipe) -> str:
+    """Writes the report again. It is `sibe cluster` only if there are no archetypes with these settings."""
+    check_rerun(recipe, "encode", "report")
+    with opening.stored(workdir) as (folder, before):
+        if before.is_finished and recipe.name is None and opening.keeps_archetypes(before, recipe):
+            return published(opening.as_finished(folder, before, recipe))
+    return stage("cluster", workdir, recipe)
+
+
+def prepare(study: Study, goal: str) -> None:
+    """Checks what can be checked before the stages up to `goal` run, and asks for their estimate."""
+    ingesting.corpus_of(study)
+    _check_ahead(study, encodes="vectors" not in study.kept, download=True)
+    expect(study, goal)
+
+
+def published(study: Study) -> str:
+    """Brings every output up to date. Returns the archetype table and the checks on it, as text."""
+    return run_summary(publishing.publish(study), study.workdir.root)
+
+
+def check_present(inputs: Paths, embeddings: str | Path | None = None) -> None:
+    """Before a workdir is made for them. An address is fetched only once, later."""
+    if local := [path for path in inputs if "://" not in str(path)]:
+        list_files(local)
+    if embeddings is not None:
+        open_vectors(embeddings)
+
+
+def _check_ahead(study: Study, encodes: bool, download: bool) -> None:
+    publishing.check_free(study, *(name for name in publishing.OUTPUTS if name != "finetune"))
+    check_models(study, encodes, download)
+    check_lexicon(study)
+    if study.config.own_code_digests("gnn"):
+        from sibe_jax.core.fit import check
+
+        check(study.config)
+
+
+def _train_classifier(study: Study, labelled: Labelled) -> Result:
+    migration.adopt_classifier(study, labelled, study.workdir)
+    return finetuning.finetune(study, labelled)
+
+
+def _for_vectors(recipe: Recipe, embeddings: str | Path | None) -> Recipe:
+    """A user's vectors are taken as they are, unless the discourse features are asked for too."""
+    if embeddings is None:
+        return recipe
+    return dataclasses.replace(recipe, changes={"embed.feature_weight": 0.0, **recipe.changes})

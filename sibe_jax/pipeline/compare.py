@@ -16,19 +16,30 @@ from sibe_jax.core.features import affect
 from sibe_jax.core.gnn.problem import prepare
 from sibe_jax.core.gnn.train import train
 from sibe_jax.core.graph.build import Graph, build_graph, evidence_of
-from sibe_jax.core.vectors import renumber
+from sibe_jax.core.vectors import renumber, unit_rows
 from sibe_jax.corpus import ReadOptions, read_corpus
 from sibe_jax.errors import InputError
 from sibe_jax.experiments.baselines import Clustering, Points, baselines
 from sibe_jax.experiments.narratives import PAPER_NARRATIVES, match_narratives
 from sibe_jax.parallel.mesh import fetch
 from sibe_jax.parallel.progress import log
-from sibe_jax.pipeline import files
-from sibe_jax.pipeline.commands import Recipe, opened
-from sibe_jax.pipeline.encoding import encode
-from sibe_jax.pipeline.fitting import load_encoder_vectors, load_graph
-from sibe_jax.pipeline.plan import Pipeline
-from sibe_jax.pipeline.publishing import publish
+from sibe_jax.pipeline.commands import prepare as prepare_stages
+from sibe_jax.pipeline.opening import opened
+from sibe_jax.stages.beliefs import BELIEFS
+from sibe_jax.stages.cluster import CLUSTER, load_labels
+from sibe_jax.stages.embed import EMBED, load_plain_vectors
+from sibe_jax.stages.encode import load_encoded
+from sibe_jax.stages.graph import on_graph
+from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.stages.publishing import publish
+from sibe_jax.stages.train import load_persona
+from sibe_jax.store.outputs import files_of
+from sibe_jax.store.results import Facts
+from sibe_jax.study import files
+from sibe_jax.study.choices import Recipe
+from sibe_jax.study.encoders import encode
+from sibe_jax.study.models import locate
+from sibe_jax.study.study import Study
 
 _TITLES = TITLES | {"unassigned_share": "unassigned", "own_keywords_c_v": "c_v, own keywords"}
 
@@ -36,49 +47,61 @@ _TITLES = TITLES | {"unassigned_share": "unassigned", "own_keywords_c_v": "c_v, 
 def compare(workdir: str | Path, recipe: Recipe, narratives: str | Path | None = None) -> str:
     """`narratives` is a table with the columns name and description, or "paper" for the paper's nine."""
     references = None if narratives is None else _read_narratives(narratives)
-    with opened(workdir, recipe) as pipeline:
-        pipeline.check()
-        pipeline.cluster()
-        pipeline.remember()
-        publish(pipeline)
-        config, root = pipeline.config, pipeline.workdir.root
-        index, texts = files.load_index(root), files.load_node_texts(root)
-        sample, groups = sample_of(index.nodes, config.seed), index.node_groups()
-        known = files.load_node_labels(root)[sample], None if groups is None else groups[sample]
-        scorer = Scorer(
-            [texts[i] for i in sample],
-            index.counts[sample],
-            files.load_vectors(root)[sample],
-            *known,
-            config.seed,
+    with opened(workdir, recipe) as study:
+        prepare_stages(study, "report")
+        publish(study)
+        folder = study.workdir
+
+        def build(out: Path) -> Facts:
+            return {"text": _compare(study, references, out)}
+
+        result = folder.results.get("comparison", study[CLUSTER].digest, build, again=True, quiet=True)
+        # Each table is a group of its own, so that one which this command doesn't write stays.
+        written = files_of(result, folder="comparison/")
+        tables = {name.partition(".")[0] for name in written}
+        folder.outputs.show(
+            {table: {n: x for n, x in written.items() if n.startswith(table)} for table in tables}
         )
-        rows, partitions = [], {}
-        for space, points, clusterings in _candidates(pipeline, texts, sample):
-            own = scorer.space(points[sample])
-            leakage = scorer.leakage(own, "persona")
-            for each in clusterings:
-                log.info("%s on %s", each.method, space)
-                scores = {}
-                if each.labels is not None:
-                    partitions[each.method, space] = each.labels
-                    scores = scorer.partition(each.labels, own, config.cluster.keywords) | leakage
-                    if each.own_keywords is not None:
-                        scores["own_keywords_c_v"] = scorer.topics(each.own_keywords)["c_v"]
-                rows.append(({"method": each.method, "space": space}, scores, each.note))
-        text = _write_methods(root / "comparison" / "methods", rows, len(sample), index.nodes)
-        if references is not None:
-            text += "\n" + _write_narratives(pipeline, references, partitions, sample)
-        return f"{text}\nTables are in {pipeline.workdir.address('comparison')}"
+        return f"{result.facts['text']}\nTables are in {folder.address('comparison')}"
+
+
+def _compare(study: Study, references: tuple[list[str], list[str]] | None, out: Path) -> str:
+    config, corpus = study.config, corpus_of(study)
+    index, texts = files.load_index(corpus), files.load_node_texts(corpus)
+    sample, groups = sample_of(index.nodes, config.seed), index.node_groups()
+    scorer = Scorer(
+        [texts[i] for i in sample],
+        index.counts[sample],
+        files.load_vectors(study[EMBED])[sample],
+        files.load_node_labels(corpus, study[BELIEFS])[sample],
+        None if groups is None else groups[sample],
+        config.seed,
+    )
+    rows, partitions = [], {}
+    for space, points, clusterings in _candidates(study, texts, sample):
+        own = scorer.space(points[sample])
+        leakage = scorer.leakage(own, "persona")
+        for each in clusterings:
+            log.info("%s on %s", each.method, space)
+            scores = {}
+            if each.labels is not None:
+                partitions[each.method, space] = each.labels
+                scores = scorer.partition(each.labels, own, config.cluster.keywords) | leakage
+                if each.own_keywords is not None:
+                    scores["own_keywords_c_v"] = scorer.topics(each.own_keywords)["c_v"]
+            rows.append(({"method": each.method, "space": space}, scores, each.note))
+    text = _write_methods(out / "methods", rows, len(sample), index.nodes)
+    if references is not None:
+        text += "\n" + _write_narratives(out / "narratives", study, references, partitions, sample)
+    return text
 
 
 def _candidates(
-    pipeline: Pipeline, texts: list[str], sample: Int[np.ndarray, " sampled"]
+    study: Study, texts: list[str], sample: Int[np.ndarray, " sampled"]
 ) -> Iterator[tuple[str, Points, Iterator[Clustering] | list[Clustering]]]:
     """Each space's name and points, and the clusterings made in it."""
-    config, root = pipeline.config, pipeline.workdir.root
-    x, beliefs, graph = files.load_vectors(root), files.load_node_labels(root), load_graph(pipeline)
-    persona = files.load_arrays(root / files.EMBEDDINGS)["persona"]
-    labels = files.load_arrays(root / files.PARTITION)["labels"]
+    config, fit, persona, labels = study.config, on_graph(study), load_persona(study), load_labels(study)
+    x, beliefs, graph = fit.vectors, fit.beliefs, fit.graph
     k, random = int(labels.max()) + 1, np.random.default_rng(config.seed)
 
     def sampled(method: str, labels: Labels) -> list[Clustering]:
@@ -93,7 +116,7 @@ def _candidates(
 
     yield "SiBeGNN", persona, sampled("archetypes", labels)
     yield "SiBeGNN", persona, baselines(persona, texts, sample, k, config)
-    encoded = load_encoder_vectors(pipeline)
+    encoded = unit_rows(load_plain_vectors(study))
     yield "encoder", encoded, baselines(encoded, texts, sample, k, config)
     yield "SiBeGNN", persona, sampled("control: random partition", random.permutation(labels))
     yield "labels", beliefs[:, None].astype(np.float32), sampled("control: labels alone", beliefs)
@@ -148,18 +171,19 @@ def _read_narratives(path: str | Path) -> tuple[list[str], list[str]]:
 
 
 def _write_narratives(
-    pipeline: Pipeline,
+    stem: Path,
+    study: Study,
     references: tuple[list[str], list[str]],
     partitions: dict[tuple[str, str], Labels],
     sample: Int[np.ndarray, " sampled"],
 ) -> str:
-    (names, descriptions), settings = references, pipeline.config.embed
+    (names, descriptions), settings = references, study.config.embed
     # A classifier's vectors are mostly the label, so they can't match subjects.
     model = (settings.model, settings.max_length)
     if settings.model == "classifier":
         model = settings.heads_encoder, affect.HEADS_MAX_LENGTH
-    described = encode(descriptions, *model, ["vectors"], pipeline.config).vectors
-    vectors: Float[np.ndarray, "sampled width"] = pipeline.load_encoded(*model, "vectors")[sample]
+    described = encode(descriptions, locate(study, model[0]), model[1], ["vectors"], study.config).vectors
+    vectors: Float[np.ndarray, "sampled width"] = load_encoded(study, *model, "vectors")[sample]
     shown: list[dict[str, Any]] = []
     exact: list[dict[str, Any]] = []
     for (method, space), labels in partitions.items():
@@ -180,4 +204,4 @@ def _write_narratives(
     note = (
         "Automatic matches by sentence similarity, not people's judgement. More clusters match more easily."
     )
-    return write_tables(pipeline.workdir / "comparison" / "narratives", shown, exact, note)
+    return write_tables(stem, shown, exact, note)

@@ -1,5 +1,6 @@
 """`sibe distil`: a small classifier that learns a large one's probabilities on a sample of the corpus."""
 
+import dataclasses
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +13,18 @@ from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled, ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
-from sibe_jax.pipeline import checks, files
-from sibe_jax.pipeline.classifying import classified
-from sibe_jax.pipeline.commands import Paths, Recipe, check_present, opened
-from sibe_jax.pipeline.plan import FINETUNED, Pipeline
+from sibe_jax.pipeline.commands import Paths, check_present
+from sibe_jax.pipeline.opening import opened
 from sibe_jax.settings import ClassifierSettings, classifier_of
+from sibe_jax.stages import finetune, publishing
+from sibe_jax.stages.classifying import classified
+from sibe_jax.stages.estimate import expect
+from sibe_jax.stages.ingest import corpus_of, ingest
+from sibe_jax.stages.languages import warn_of_languages
+from sibe_jax.study import files
+from sibe_jax.study.choices import Recipe
+from sibe_jax.study.models import locate
+from sibe_jax.study.study import FINETUNED, Study
 
 SAMPLE = 20_000
 _TIMED_CHARACTERS = 80_000
@@ -33,41 +41,42 @@ def distil(
     """The student is the recipe's classifier, `small`'s unless one is named. It becomes the workdir's own."""
     positive_column(find_checkpoint(teacher), options.positive_label)
     check_present(inputs)
-    with opened(workdir, recipe, starts=True, trains=True) as pipeline:
-        _check_replaceable(pipeline, teacher)
-        if recipe.name is None:
-            pipeline.config = pipeline.config.override(classifier_of("small") | dict(recipe.changes))
-        pipeline.check_trainable()
-        pipeline.use_classifier(FINETUNED)
-        pipeline.ingest(inputs, options, for_fitting=True)
-        pipeline.warn_of_languages()
-        texts = files.load_node_texts(pipeline.workdir.root)
-        drawn = np.random.default_rng(pipeline.config.seed).permutation(len(texts))[:sample]
+    if recipe.name is None:
+        recipe = dataclasses.replace(recipe, changes=classifier_of("small") | dict(recipe.changes))
+    with opened(workdir, recipe, starts=True, trains=True) as study:
+        _check_replaceable(study, teacher)
+        publishing.check_free(study, "ingest", "finetune")
+        finetune.check_trainable(study)
+        study.classifier = FINETUNED
+        ingest(study, inputs, options)
+        warn_of_languages(study)
+        texts = files.load_node_texts(corpus_of(study))
+        drawn = np.random.default_rng(study.config.seed).permutation(len(texts))[:sample]
         texts = [texts[i] for i in np.sort(drawn)]
         # A student that is cut short for speed must not cut its teacher.
-        own_length = pipeline.config.classifier.max_length
+        own_length = study.config.classifier.max_length
         length = max(own_length, ClassifierSettings().max_length)
-        probabilities = classified(pipeline, "teacher", teacher, length, texts, options.positive_label)[0]
+        probabilities = classified(study, teacher, length, texts, options.positive_label)[0]
         labels, name = labels_of(probabilities), teacher if not Path(teacher).is_dir() else "a teacher"
-        checks.check_labelled("the teacher's labels for the sample", labels)
-        pipeline.goal = "finetune"
-        student = pipeline.prepare_finetune_on(Labelled(texts, labels, {}, (name,), probabilities))()
-        pipeline.remember()
+        finetune.check_classes("the teacher's labels for the sample", labels)
+        expect(study, "finetune", texts)
+        student = finetune.finetune(study, Labelled(texts, labels, {}, (name,), probabilities))
+        publishing.save_unfinished(study)
 
         def time_both(_out: Path) -> dict[str, Any]:
             timed = texts[:: -(-sum(map(len, texts)) // _TIMED_CHARACTERS)]
-            models = {"teacher": (teacher, length), "student": (pipeline.locate(FINETUNED), own_length)}
-            return {role: _texts_per_second(pipeline, *model, timed) for role, model in models.items()}
+            models = {"teacher": (teacher, length), "student": (locate(study, FINETUNED), own_length)}
+            return {role: _texts_per_second(study, *model, timed) for role, model in models.items()}
 
-        speed = pipeline.workdir.stage("speeds", student.digest, (), time_both).facts
-        return f"{_summary(student.facts, speed)}\nWrote {pipeline.workdir.address('classifier')}"
+        speed = study.workdir.results.get("speeds", student.digest, time_both).facts
+        return f"{_summary(student.facts, speed)}\nWrote {study.workdir.address('classifier')}"
 
 
-def _check_replaceable(pipeline: Pipeline, teacher: str) -> None:
+def _check_replaceable(study: Study, teacher: str) -> None:
     """Only an earlier student is."""
-    if Path(teacher).resolve() == (pipeline.workdir / "classifier").resolve():
+    if Path(teacher).resolve() == (study.workdir / "classifier").resolve():
         raise InputError("The student would replace its teacher: use another workdir.")
-    if (trained := pipeline.workdir.finished("finetune")) and not trained.facts.get("distilled"):
+    if "finetune" in study.kept and not study.kept_result("finetune").facts.get("distilled"):
         raise InputError("The student would replace this workdir's classifier: use another workdir.")
 
 
@@ -82,11 +91,12 @@ def _summary(student: dict[str, Any], speed: dict[str, float]) -> str:
     )
 
 
-def _texts_per_second(pipeline: Pipeline, model: str, length: int, texts: Sequence[str]) -> float:
+def _texts_per_second(study: Study, model: str, length: int, texts: Sequence[str]) -> float:
     """Of a second pass, since the first compiles."""
-    from sibe_jax.pipeline.encoding import load_encoder
 
-    encoder = load_encoder(model, length, True, pipeline.config)
+    from sibe_jax.study.encoders import load_encoder
+
+    encoder = load_encoder(model, length, True, study.config)
     encoder.logits(texts)
     started = time.perf_counter()
     encoder.logits(texts)

@@ -4,7 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from sibe_jax.core.archetypes.edits import Edits
-from sibe_jax.pipeline.commands import Recipe, opened, published
+from sibe_jax.pipeline import opening
+from sibe_jax.pipeline.commands import published
+from sibe_jax.stages.cut import CUT
+from sibe_jax.stages.edits import edits_of, keep_edits
 
 
 def rename(workdir: str | Path, names: Mapping[int, str]) -> str:
@@ -25,11 +28,6 @@ def separate(workdir: str | Path, archetypes: Sequence[int]) -> str:
 
 
 def _edit(workdir: str | Path, change: Callable[[Edits, list[int]], Edits]) -> str:
-    with opened(workdir, Recipe()) as pipeline:
-        # The user's numbers are those of the archetypes that they saw, so these must not be found anew.
-        pipeline.workdir.frozen = True
-        pipeline.cluster()
-        edits = change(pipeline.edits(), pipeline.cut().facts["sizes"])
-        pipeline.keep_edits(edits)
-        pipeline.workdir.frozen = False
-        return published(pipeline)
+    with opening.finished(workdir) as study:
+        keep_edits(study, change(edits_of(study), study[CUT].facts["sizes"]))
+        return published(study)

@@ -12,7 +12,7 @@ from sibe_jax.corpus.labelled import MODEL_MARK, SOURCE_COLUMN
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline.commands import Paths
-from sibe_jax.pipeline.ingest import read_for_output
+from sibe_jax.pipeline.output_files import read_for_output
 from sibe_jax.store.rows import columns_of, write_csv
 
 # The size of the paper's labelled set.
@@ -34,7 +34,7 @@ def label(
     if output.exists():
         raise InputError(f"{output} exists, and may hold corrections: choose another name, or delete it.")
     shown = choose_examples(read_labelled(examples, options), shots, seed=0) if examples else []
-    table = read_for_output(inputs, output, options)
+    table = read_for_output(inputs, output, options).table
     distinct = distinct_texts(table["text"].to_pylist())
     if not distinct.texts:
         raise InputError("The input has no messages with anything to read.")

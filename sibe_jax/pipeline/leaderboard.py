@@ -15,14 +15,17 @@ from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.experiments.classifiers import SCORES, classifier_scores
+from sibe_jax.experiments.entrants import FLOOR, QUERIED, Contest, enter, kind_of
 from sibe_jax.parallel.memory import GIB
 from sibe_jax.parallel.progress import log, log_dropped
-from sibe_jax.pipeline import checks
-from sibe_jax.pipeline.commands import Recipe
-from sibe_jax.pipeline.entrants import FLOOR, QUERIED, Contest, enter, kind_of
 from sibe_jax.pipeline.labelling import SHOTS
+from sibe_jax.stages import migration
+from sibe_jax.stages.finetune import check_classes
+from sibe_jax.store.disk import key_of
+from sibe_jax.store.outputs import files_of
 from sibe_jax.store.rows import rows_of, write_csv
-from sibe_jax.store.workdir import Workdir, key_of
+from sibe_jax.store.workdir import Workdir
+from sibe_jax.study.choices import Recipe
 
 Row = dict[str, Any]
 TEST_SHARE = 0.2
@@ -50,7 +53,8 @@ def leaderboard(
     folder = Workdir(Path(workdir))
     contest = Contest(folder, training, held.texts, recipe, endpoint, shots)
     with folder.locked():
-        folder.check_free("leaderboard", _OUTPUTS)
+        migration.upgrade(folder)
+        folder.outputs.check_free("leaderboard", _OUTPUTS)
         rows: list[Row] = []
         predictions = {"text": held.texts, "label": held.labels.tolist()}
         for entry in entries:
@@ -65,8 +69,9 @@ def leaderboard(
             write_csv(out / "predictions.csv", list(predictions), rows_of(predictions))
             return {"table": write_tables(out / "leaderboard", list(map(_shown, rows)), rows, note)}
 
-        table = folder.stage("leaderboard", key_of(rows, predictions, note), _OUTPUTS, build).facts["table"]
-    return f"{table}\nWrote {', '.join(_OUTPUTS)} in {folder.address()}"
+        result = folder.results.get("leaderboard", key_of(rows, predictions, note), build)
+        folder.outputs.show({"leaderboard": files_of(result)})
+    return f"{result.facts['table']}\nWrote {', '.join(_OUTPUTS)} in {folder.address()}"
 
 
 def _split(
@@ -88,7 +93,7 @@ def _split(
         if (most := 2 * np.bincount(everything.labels[rows], minlength=2).min()) < balanced:
             raise InputError(f"--balanced is {balanced}, but the texts outside the test set allow {most}.")
         rows = rows[np.sort(balanced_rows(everything.labels[rows], balanced, seed))]
-    checks.check_labelled(f"the training part of {shown(labelled)}", everything.labels[rows])
+    check_classes(f"the training part of {shown(labelled)}", everything.labels[rows])
     return everything.take(rows), held
 
 

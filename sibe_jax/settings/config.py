@@ -98,6 +98,14 @@ class Config(Settings, frozen=True, arbitrary_types_allowed=True):
             kind = _with_field(kind, section, field, type(value))
         return kind.model_validate({**self.model_dump(exclude_unset=True), "files": self.files}).override(own)
 
+    def with_section_of(self, other: "Config", section: str) -> "Config":
+        """A copy with all of one section's settings, a user's own included, as `other` has them."""
+        values, known = (
+            {name: x for name, x in other.flat().items() if name.startswith(f"{section}.")},
+            self.flat(),
+        )
+        return self.declare({name: x for name, x in values.items() if name not in known}).override(values)
+
     def own_code(self, setting: str) -> Callable | None:
         """The class or function of the config file that a setting such as `gnn.layer` names, if it does.
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 from sibe_jax.errors import InputError
 from sibe_jax.store import mirror
 
-FORMAT_VERSION = 1
+# Records of every earlier format can be read. stages/migration.py moves their results.
+FORMAT_VERSION = 2
 # safetensors and orbax give the cause only as text, and NumPy only says that it wrote too little.
 _NO_ROOM = re.compile(
     "|".join([*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), r"\d+ requested and \d+ written"])
@@ -60,10 +62,15 @@ def seal(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): file_digest(path) for path in paths if path.is_file()}
 
 
+def unfinished_name(path: Path) -> Path:
+    """Beside `path`, and unique, since the processes that share a sweep may write the same file."""
+    return path.with_name(f"{mirror.UNFINISHED}{secrets.token_hex(4)}.{path.name}")
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes `path`'s place only once it is whole."""
-    partial = path.with_name(f"{mirror.UNFINISHED}{path.name}")
+    partial = unfinished_name(path)
     with needing_room(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -94,6 +101,6 @@ def read_record(path: Path, remedy: str) -> dict[str, Any] | None:
         return None
     except (ValueError, LookupError, TypeError):
         raise InputError(f"{mirror.address(path)} is damaged: {remedy}.") from None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{mirror.address(path)} is in format {version}: upgrade sibe-jax to open it.")
     return record

@@ -17,7 +17,7 @@ from sibe_jax.store.lease import Lease
 
 UNFINISHED = ".partial."
 _LEASES, _LOCK = "stages/leases", "stages/lock"
-_NOT_MIRRORED = (f"{_LEASES}/", "stages/scratch/", _LOCK, "stages/checked.json")
+_NOT_MIRRORED = (f"{_LEASES}/", "stages/scratch/", "stages/locks/", _LOCK, "stages/checked.json")
 # Code that writes a file knows only its path.
 _mirrors: dict[Path, "Mirror"] = {}
 

@@ -1,98 +1,151 @@
-"""Puts a stage's files in place without losing the user's, and tells whether they are still whole."""
+"""Copies results to where people look for them, without losing any file of theirs."""
 
 import contextlib
-import json
-from collections.abc import Iterable
+import os
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
 from sibe_jax.store import mirror
-from sibe_jax.store.disk import file_digest, flush, write_json, write_record
+from sibe_jax.store.checker import Checker
+from sibe_jax.store.disk import file_digest, flush, needing_room, read_record, unfinished_name, write_record
+from sibe_jax.store.locks import Locks
+from sibe_jax.store.results import Result
 
-# No stage reads these, so one that the user has edited still counts.
+# People edit these, so an edited one stays until there is something new to put in its place.
 _FOR_PEOPLE = (".csv", ".tex", ".md", ".html", ".svg", ".pdf", ".png")
-# A smaller file is read faster than it is worth remembering.
-_LARGE = 2**22
 
 
-class Checker:
-    """Compares files with their digests. A large one is read again only once it has been written to."""
-
-    def __init__(self, root: Path) -> None:
-        self._root, self._path = root, root / "stages" / "checked.json"
-        self._known: dict[str, list[Any]] | None = None
-
-    def digest(self, name: str) -> str:
-        known, stamp = self._load(), mirror.stamp(self._root / name)
-        if known.get(name, [None])[0] != stamp:
-            self.note({name: file_digest(self._root / name)})
-        return known[name][1]
-
-    def note(self, digests: dict[str, str]) -> None:
-        fresh: dict[str, list[Any]] = {
-            name: [mirror.stamp(self._root / name), digest] for name, digest in digests.items()
-        }
-        self._load().update(fresh)
-        if any(stamp[0] >= _LARGE for stamp, _ in fresh.values()):
-            # Only a shortcut, which a full or read-only disk does without.
-            with contextlib.suppress(InputError, OSError):
-                write_json(self._path, {name: x for name, x in self._load().items() if x[0][0] >= _LARGE})
-
-    def forget(self) -> None:
-        self._known = {}
-        self._path.unlink(missing_ok=True)
-
-    def spoiled(self, digests: dict[str, str]) -> Path | None:
-        """The first file that is missing or damaged."""
-        for name, digest in digests.items():
-            path = self._root / name
-            if not path.is_file() or (path.suffix not in _FOR_PEOPLE and self.digest(name) != digest):
-                return path
-        return None
-
-    def _load(self) -> dict[str, list[Any]]:
-        if self._known is None:
-            self._known = {}
-            with contextlib.suppress(OSError, ValueError):
-                self._known = json.loads(self._path.read_bytes())
-        return self._known
+class Output(NamedTuple):
+    source: Path
+    digest: str
 
 
-def move_in(
-    scratch: Path, root: Path, record: Path, old: dict[str, Any], new: dict[str, str], checker: Checker
-) -> None:
-    """Replaces the files of the record `old` by those in `scratch`. If cut short, it can be run again.
+# By their names in the workdir.
+Files = Mapping[str, Output]
 
-    It goes file by file, so whatever else the user keeps in a stage's folder stays.
+
+def files_of(result: Result, names: Iterable[str] | None = None, folder: str = "") -> dict[str, Output]:
+    """A result's files, or those of them that are in `names`, to be put in `folder`."""
+    tops = None if names is None else set(names)
+    return {
+        f"{folder}{name}": Output(result / name, digest)
+        for name, digest in result.digests.items()
+        if tops is None or name.partition("/")[0] in tops
+    }
+
+
+class Outputs:
+    """Files are replaced in groups, one for each stage. Only the writer calls this.
+
+    A ledger holds each group's files and their digests, which tells ours from those that a user has changed.
     """
-    ours = {tuple(pair) for pair in (*old.get("ours", ()), *old.get("digests", {}).items(), *new.items())}
-    # With no digest, this record claims the files but isn't finished.
-    write_record(record, {"ours": sorted(ours)})
-    names = sorted({name for name, _ in ours})
-    for name in names:
-        source, target = scratch / name, root / name
-        if name in new and not source.exists():
-            continue
-        if target.is_file() and not name.startswith("stages/"):
-            _set_aside_unless(target, (name, checker.digest(name)) in ours)
-        if name in new:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.replace(target)
-        else:
-            target.unlink(missing_ok=True)
-    for folder in _folders(root, new):
-        flush(folder)
-    mirror.push(record)
+
+    def __init__(self, root: Path, checker: Checker, locks: Locks) -> None:
+        self._root, self._checker, self._locks = root, checker, locks
+        self._ledger = root / "stages" / "outputs.json"
+
+    def check_free(self, group: str, names: Iterable[str]) -> None:
+        """Refuses a file or folder that was there before the group's first output."""
+        taken = [name for name in names if (self._root / name).exists()]
+        if taken and group not in self._read()["groups"]:
+            place = mirror.address(self._root / taken[0])
+            raise InputError(f"{place} was not written by sibe: move it, or use another workdir.")
+
+    def holds(self, path: Path) -> bool:
+        """Whether a file is a result, or a copy of one."""
+        root, path = self._root.resolve(), path.resolve()
+        name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
+        return name.startswith("stages/") or any(name in files for files in self._read()["groups"].values())
+
+    def claim(self, groups: Mapping[str, Mapping[str, str]]) -> None:
+        """Takes files that are in place already, with these digests, as ours."""
+        ledger = self._read()
+        write_record(self._ledger, {"groups": {**groups, **ledger["groups"]}, "moving": ledger["moving"]})
+
+    def show(self, groups: Mapping[str, Files]) -> None:
+        """Puts each group's files in place of those that it had. If cut short, it can be run again."""
+        with self._locks.holding("outputs"), needing_room(self._root):
+            ledger = self._read()
+            before, moving = ledger["groups"], ledger["moving"]
+            # Each file that we may have put there, as a name and a digest.
+            ours = {(name, digest) for group in groups for name, digest in before.get(group, {}).items()}
+            ours |= {(name, digest) for group in groups for name, digest in moving.get(group, [])}
+            wanted = {name: output for files in groups.values() for name, output in files.items()}
+            shown = {pair for group in groups for pair in before.get(group, {}).items()}
+            changed = {
+                name: x for name, x in wanted.items() if not self._is_shown(name, x.digest, shown, ours)
+            }
+            gone = {name for name, _ in ours} - wanted.keys()
+            after = {group: {name: x.digest for name, x in files.items()} for group, files in groups.items()}
+            if not (changed or gone) and all(before.get(group) == after[group] for group in groups):
+                return
+            on_the_way = {group: [*moving.get(group, []), *after[group].items()] for group in groups}
+            write_record(
+                self._ledger,
+                {"groups": {group: {} for group in groups} | before, "moving": moving | on_the_way},
+            )
+            self._replace(changed, gone, ours)
+            # A bucket must have lost the old files before its ledger forgets them.
+            mirror.push(self._ledger)
+            others = {group: pairs for group, pairs in moving.items() if group not in groups}
+            write_record(self._ledger, {"groups": before | after, "moving": others})
+
+    def clear_unfinished(self) -> None:
+        """Removes the copies that a killed run had not yet moved into place."""
+        with self._locks.holding("outputs"):
+            for copy in self._root.glob(f"{mirror.UNFINISHED}*"):
+                copy.unlink(missing_ok=True)
+
+    def _is_shown(
+        self, name: str, digest: str, shown: set[tuple[str, str]], ours: set[tuple[str, str]]
+    ) -> bool:
+        if (found := self._digest(name)) is None:
+            return False
+        is_edited = (name, digest) in shown and (name, found) not in ours and name.endswith(_FOR_PEOPLE)
+        return found == digest or is_edited
+
+    def _digest(self, name: str) -> str | None:
+        """None for a file that is missing, or empty and so no one's work."""
+        path = self._root / name
+        return self._checker.digest(path) if path.is_file() and path.stat().st_size else None
+
+    def _replace(self, changed: Files, gone: set[str], ours: set[tuple[str, str]]) -> None:
+        """All copies are made first, so that old and new files stand together for only a moment."""
+        copies = {name: unfinished_name(self._root / Path(name).name) for name in changed}
+        try:
+            for name, copy in copies.items():
+                _copy(changed[name].source, copy)
+            for name in sorted({*changed, *gone}):
+                target = self._root / name
+                if (found := self._digest(name)) and (name, found) not in ours:
+                    kept = target.replace(mirror.edited_name(target, file_digest(target)))
+                    log.warning("%s has been changed, so it is kept as %s", mirror.address(target), kept.name)
+                if name in changed:
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    copies[name].replace(target)
+                else:
+                    target.unlink(missing_ok=True)
+        finally:
+            for copy in copies.values():
+                copy.unlink(missing_ok=True)
+        for folder in {self._root / folder for name in changed for folder in Path(name).parents}:
+            flush(folder)
+        self._checker.note({self._root / name: output.digest for name, output in changed.items()})
+
+    def _read(self) -> dict[str, Any]:
+        remedy = "delete it, and move away the results at the top of the workdir"
+        return read_record(self._ledger, remedy) or {"groups": {}, "moving": {}}
 
 
-def _set_aside_unless(path: Path, is_ours: bool) -> None:
-    """People add their own columns to result tables, and a rerun must not lose those."""
-    if not is_ours:
-        kept = path.replace(mirror.edited_name(path, file_digest(path)))
-        log.warning("%s has been changed, so it is kept as %s", mirror.address(path), kept.name)
-
-
-def _folders(root: Path, names: Iterable[str]) -> set[Path]:
-    return {root / folder for name in names for folder in Path(name).parents}
+def _copy(source: Path, target: Path) -> None:
+    """Weights are large and no one edits them in place, so they are linked where the file system can."""
+    with contextlib.suppress(OSError):
+        if source.suffix == ".safetensors":
+            os.link(source, target)
+            return
+    shutil.copyfile(source, target)
+    flush(target)

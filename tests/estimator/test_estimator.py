@@ -19,7 +19,7 @@ from sklearn.utils import estimator_checks
 
 from sibe_jax import ArchetypeModel, InputError, load_config
 from sibe_jax.bin.sibe import main
-from sibe_jax.pipeline.publishing import without_report
+from sibe_jax.stages.publishing import without_report
 
 QUICK = {"gnn.epochs": 30}
 UNREADABLE = [None, " ", float("nan"), "https://example.org/page"]
@@ -192,7 +192,7 @@ def test_a_saved_model_is_the_same_model_and_asks_no_hub(fitted, saved, new, mon
 def test_cutting_trains_nothing_and_can_be_undone(fitted, saved, frame, monkeypatch):
     model = ArchetypeModel.load(saved).rename({0: "Mine"})
     model.predict(frame)
-    monkeypatch.setattr("sibe_jax.pipeline.fitting.train", lambda *_, **__: pytest.fail("It was trained."))
+    monkeypatch.setattr("sibe_jax.core.fit.train", lambda *_, **__: pytest.fail("It was trained."))
     assert model.cut(5).n_archetypes_ == 5
     assert_array_equal(model.predict(frame), model.labels_)
     with pytest.raises(InputError, match="at least 151"):
@@ -238,8 +238,8 @@ def test_a_damaged_or_newer_model_is_refused(saved, tmp_path):
     with pytest.raises(InputError, match=r"model/stages/copies/0/tokenizer\.json is missing or damaged"):
         ArchetypeModel.load(target)
     record = target / "stages" / "model.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"model_format": 2}))
-    with pytest.raises(InputError, match="format 2"):
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"model_format": 3}))
+    with pytest.raises(InputError, match="format 3"):
         ArchetypeModel.load(target)
 
 

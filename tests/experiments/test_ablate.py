@@ -1,10 +1,12 @@
 """Sweeps and their tables."""
 
+import concurrent.futures
 import json
 import shutil
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from sibe_jax import InputError, load_config
@@ -17,7 +19,7 @@ from sibe_jax.experiments.variants import clustering_variants, grid_variants, st
 from sibe_jax.pipeline import commands
 from sibe_jax.pipeline.ablate import ablate
 from sibe_jax.pipeline.commands import Recipe
-from tests.support.commands import read
+from tests.support.commands import column, messages, read
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +65,7 @@ def test_an_interrupted_sweep_does_only_what_is_left(workdir, trainings):
         return ablate(workdir, Recipe(), [], "gnn.margin=0.5,1.5", 2)
 
     whole = run()
-    min((workdir / "stages/sweep").iterdir()).unlink()
+    shutil.rmtree(min((workdir / "stages/results/sweep-run").iterdir()))
     trainings.clear()
     assert run() == whole
     assert len(trainings) == 1
@@ -74,16 +76,41 @@ def test_a_grid_may_cross_stages(workdir):
     assert len({row["dbi"] for row in read(workdir / "ablations/grid.csv")}) == 4
 
 
-def test_a_grid_over_the_classifier_trains_it_again(workdir, tiny_model):
-    recipe = Recipe(
-        None, {"classifier.model": str(tiny_model("distilbert")), "classifier.learning_rate": 1e-2}
-    )
+def test_every_row_of_a_grid_over_the_classifier_has_a_classifier(fitted, tiny_model, tmp_path):
+    """The workdir has a belief column, and one row has the workdir's own settings."""
+    workdir, labelled = shutil.copytree(fitted, tmp_path / "work"), fitted.parent / "chat.csv"
+    own = {"model": str(tiny_model("distilbert")), "learning_rate": 1e-2, "epochs": 10}
+    commands.stage("embed", workdir, Recipe(None, {f"classifier.{name}": x for name, x in own.items()}))
     with pytest.raises(InputError, match="--labelled"):
-        ablate(workdir, recipe, [], "classifier.epochs=10,12", 1)
-    labelled = workdir / "corpus.parquet"
-    ablate(workdir, recipe, [], "classifier.epochs=10,12", 1, labelled, ReadOptions(label_column="belief"))
-    assert len(list(workdir.glob("ablations/classifiers/*/classifier/model.safetensors"))) == 2
+        ablate(workdir, Recipe(), [], "classifier.epochs=10,12", 1)
+    ablate(workdir, Recipe(), [], "classifier.epochs=10,12", 1, labelled)
+    assert len(list(workdir.glob("stages/results/finetune/*/classifier/model.safetensors"))) == 2
     assert all(row["nmi_groups"] for row in read(workdir / "ablations/grid.csv"))
+    assert not (workdir / "classifier").exists()
+
+
+def test_a_second_grid_keeps_the_first_and_its_edits_curves_and_embeddings(workdir):
+    ablate(workdir, Recipe(), [], "gnn.margin=0.5,1", 1)
+    (first,) = workdir.glob("ablations/grid-*")
+    (workdir / "ablations/grid.csv").write_text("my notes")
+    ablate(workdir, Recipe(), [], "cluster.k_max=2", 1)
+    assert [row["variant"] for row in read(workdir / "ablations/grid.csv")] == ["k_max 2"]
+    assert [path.read_text() for path in workdir.glob("ablations/grid.edited-*")] == ["my notes"]
+    other, own = read(first / "grid_runs.csv")
+    assert_allclose(np.load(workdir / own["persona_file"]), np.load(workdir / "persona.npy"), atol=1e-4)
+    assert_array_equal(np.load(workdir / own["archetypes_file"]), column(messages(workdir), "archetype"))
+    losses = [
+        column(read(workdir / x), "total") for x in ("losses.csv", own["losses_file"], other["losses_file"])
+    ]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4) != losses[2]
+
+
+def test_several_processes_share_a_sweep_and_train_nothing_twice(workdir, trainings):
+    """Threads stand in for the processes: each opens the workdir and its locks for itself."""
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        jobs = [pool.submit(ablate, workdir, Recipe(), [], "gnn.margin=0.5,0.7,1.5", 2) for _ in range(3)]
+        assert len({job.result() for job in jobs}) == 1
+    assert len(trainings) == 6
 
 
 def test_the_steps_lead_from_paper_to_default():

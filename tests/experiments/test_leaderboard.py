@@ -8,9 +8,9 @@ from sklearn import metrics
 
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.experiments.classifiers import classifier_scores
-from sibe_jax.pipeline import files
+from sibe_jax.study import files
 from tests.support.chat_server import by_words, completion, serving
-from tests.support.commands import QUICK, column, messages, read, sibe, stages_run, write
+from tests.support.commands import QUICK, column, messages, read, result, sibe, stages_run, write
 
 FAST = [*QUICK, "--config.classifier.epochs=10", "--config.classifier.learning_rate=1e-2"]
 
@@ -148,5 +148,8 @@ def test_a_short_student_does_not_cut_its_teacher(board, tiny_model, make_synthe
         "workdir": tmp_path / "run",
     }
     sibe("distil", *words, "--config.classifier.max_length=8", **flags)
-    expected = Encoder.from_pretrained(teacher, head=True).logits(files.load_node_texts(tmp_path / "run"))
-    assert_allclose(np.load(tmp_path / "run/stages/teacher.npz")["logits"], expected, atol=1e-5)
+    expected = Encoder.from_pretrained(teacher, head=True).logits(
+        files.load_node_texts(result(tmp_path / "run", "ingest"))
+    )
+    (taught,) = tmp_path.glob("run/stages/results/encode-*/*/encoded.npz")
+    assert_allclose(np.load(taught)["logits"], expected, atol=1e-5)

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sibe_jax import ArchetypeModel, InputError
 from sibe_jax.bin.sibe import main
-from sibe_jax.pipeline.publishing import without_report
+from sibe_jax.stages.publishing import without_report
 
 QUICK = {"gnn.epochs": 30}
 LONG = ("ferry harbour timetable today lovely crossing deck " * 80)[:3970] + ". secret plot hidden lies"
@@ -63,7 +63,7 @@ def test_a_file_and_its_reversal_give_one_result_in_two_processes(corpus, flags,
     corpus[::-1].to_csv(tmp_path / "chats.csv", index=False)
     code = (
         "from sibe_jax.bin.sibe import main\n"
-        "from sibe_jax.pipeline.publishing import without_report\n"
+        "from sibe_jax.stages.publishing import without_report\n"
         "with without_report(): main()"
     )
     command = [sys.executable, "-c", code, "run", "--input=chats.csv", "--labelled=chats.csv"]

@@ -7,16 +7,16 @@ import pytest
 from sibe_jax import load_config
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.parallel.memory import GIB
-from sibe_jax.pipeline import costs
-from sibe_jax.pipeline.costs import Machine, Size
-from sibe_jax.pipeline.estimate import refusal
+from sibe_jax.stages import finetune
+from sibe_jax.stages.estimate import after_encoding, refusal
+from sibe_jax.study.costs import Machine, Size
 from tests.support.commands import QUICK, sibe
 
 LAPTOP = Machine(500e9, 1000e9, False, 1, 8 * GIB, float("inf"))
 
 
 def stage_2(config, nodes=500_000):
-    return costs.after_encoding(Size(nodes, nodes, 170 * nodes), 384, config, LAPTOP)
+    return after_encoding(Size(nodes, nodes, 170 * nodes, 391), config, LAPTOP)
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
@@ -37,7 +37,7 @@ def test_a_large_model_is_pointed_to_rematerialisation():
     base, config = find_checkpoint("FacebookAI/roberta-base").architecture, load_config()
 
     def tuning(config):
-        return [costs.finetuning(base, [512] * 10, 2000, config, LAPTOP)]
+        return [finetune.cost(base, [512] * 10, 2000, config, LAPTOP)]
 
     assert not tuning(config)[0].fits(LAPTOP)
     assert "--config.devices.rematerialise=True" in refusal(tuning(config)[0], LAPTOP, config, tuning)
@@ -47,7 +47,7 @@ def test_a_run_is_refused_before_any_model_runs_and_otherwise_estimated_first(sy
     flags = {"input": synthetic.write_csv(tmp_path / "chat.csv"), "belief_column": "label"}
     with pytest.raises(SystemExit, match=r"needs about \d\.\d GiB, and this run may use 0\.5\. No setting"):
         sibe("run", *QUICK, "--config.devices.memory_gib=0.5", workdir=tmp_path / "run", **flags)
-    assert not list((tmp_path / "run" / "stages").glob("encode*"))
+    assert not list((tmp_path / "run" / "stages").glob("results/encode*"))
     capsys.readouterr()
     sibe("embed", "--config.devices.memory_gib=0", workdir=tmp_path / "run")
     assert re.search(

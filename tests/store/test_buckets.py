@@ -9,9 +9,11 @@ import pytest
 
 from sibe_jax import InputError
 from sibe_jax.store import lease
-from sibe_jax.store.workdir import Workdir, write_json
+from sibe_jax.store.disk import write_json
+from sibe_jax.store.workdir import Workdir
 from tests.support.bucket import Bucket
 from tests.support.processes import free_address, run_together
+from tests.support.stages import stage
 
 
 @pytest.fixture
@@ -29,7 +31,7 @@ def machine(tmp_path, monkeypatch):
 
 
 def table(workdir, key):
-    return workdir.stage("s", key, ("t.csv",), lambda out: {"size": (out / "t.csv").write_text(key)})
+    return stage(workdir, "s", key, lambda out: {"size": (out / "t.csv").write_text(key)})
 
 
 def test_results_pass_between_machines_and_are_fetched_once(machine, tmp_path, monkeypatch):
@@ -39,7 +41,9 @@ def test_results_pass_between_machines_and_are_fetched_once(machine, tmp_path, m
         assert (tmp_path / "bucket/metrics.json").exists()
         (workdir / "other.txt").write_text("other")
     with machine("b") as workdir:
-        assert workdir.finished("s", "one") == first and (workdir / "other.txt").read_text() == "other"
+        assert (
+            workdir.results.find("s", "one").id == first.id and (workdir / "other.txt").read_text() == "other"
+        )
         assert workdir.address("t.csv") == f"bucket://{tmp_path}/bucket/t.csv"
         table(workdir, "two")
     (tmp_path / "bucket/other.txt").unlink()
@@ -49,7 +53,7 @@ def test_results_pass_between_machines_and_are_fetched_once(machine, tmp_path, m
     monkeypatch.setattr(Bucket, "get_file", None)
     monkeypatch.setattr(Bucket, "put_file", None)
     with machine("a") as workdir:
-        assert workdir.finished("s", "two")
+        assert workdir.results.find("s", "two")
 
 
 def test_a_table_uploaded_during_a_run_is_kept(machine, tmp_path):
@@ -104,13 +108,14 @@ from sibe_jax.parallel import mesh
 from sibe_jax.store.checkpoints import Checkpoints
 from sibe_jax.store.workdir import Workdir
 from tests.support import bucket
+from tests.support.stages import stage
 
 def alone(out):
     (out / "a.txt").write_text(f"host {sys.argv[2]} of {hosts.count()}")
     return {}
 
 def together(out):
-    checkpoints = Checkpoints(workdir.partial("b", "key"), 0)
+    checkpoints = Checkpoints(workdir.results.partial("b", "key"), 0)
     x = mesh.place(np.arange(4.0), "batches")
     if not (restored := checkpoints.restore([x * 0])):
         checkpoints.save(7, [x])
@@ -129,13 +134,14 @@ with connect(sys.argv[1], 2, sys.argv[2]):
             workdir = Workdir.at(location)
             try:
                 with workdir.locked():
-                    workdir.stage("a", "key", ("a.txt",), alone)
-                    facts = workdir.stage("b", "key", ("b.txt",), together, on_all_hosts=True).facts
-                    print("saw", *((workdir / f).read_text() for f in ("a.txt", "b.txt")), facts, flush=True)
+                    first = stage(workdir, "a", "key", alone)
+                    second = stage(workdir, "b", "key", together, on_all_hosts=True)
+                    texts = (first / "a.txt").read_text(), (second / "b.txt").read_text()
+                    print("saw", *texts, second.facts, flush=True)
             except KeyboardInterrupt:
                 pass
     with workdir.locked():
-        workdir.stage("c", "key", (), refuse)
+        stage(workdir, "c", "key", refuse)
 """
 
 

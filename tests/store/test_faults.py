@@ -16,8 +16,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from sibe_jax import Encoder
 from sibe_jax.bin.sibe import main
 from sibe_jax.core.classifier.trainer import Trainer
-from sibe_jax.pipeline import files
 from sibe_jax.store import lease
+from sibe_jax.study import files
+from tests.support.commands import result
 from tests.support.disks import files_under, flip_a_byte
 from tests.support.paused_run import PIECE_TEXTS, shorten
 
@@ -89,11 +90,12 @@ def paused(words, pattern, count=1):
 
 def results(workdir, *stages):
     """Each stage's facts, and the bytes of its files."""
-    records = [json.loads((workdir / "stages" / f"{stage}.json").read_text()) for stage in stages]
-    return [(r["facts"], {name: (workdir / name).read_bytes() for name in r["digests"]}) for r in records]
+    found = [result(workdir, stage) for stage in stages]
+    return [(each.facts, {name: (each / name).read_bytes() for name in each.digests}) for each in found]
 
 
-def curves(folder):
+def curves(trainings):
+    (folder,) = trainings.iterdir()
     events = EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
     return {tag: [(x.step, x.value) for x in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
 
@@ -121,18 +123,18 @@ def test_a_run_killed_in_every_long_stage_ends_like_an_unbroken_one(command, unb
     assert "after step 18\n" in log and "Epoch 6 of" not in log and "Epoch 7 of" in log
     with paused(words, r"partial/encode.*latest", 3) as kill:
         log = kill(signal.SIGKILL)
-    assert "finetune: recovered" in log and "Epoch" not in log
+    assert "finetune: reused" in log and "Epoch" not in log
     with paused(words, r"partial/train/.*latest", 3) as kill:
         assert f"after text {2 * PIECE_TEXTS} of 120" in kill(signal.SIGKILL)
     main(words)
     assert "after step 20\n" in capsys.readouterr().err
 
-    encoded = [path.stem for path in unbroken.glob("stages/encode-*.json")]
+    encoded = [path.name for path in unbroken.glob("stages/results/encode-*")]
     stages = ["finetune", *encoded, "train", "cluster"]
     assert encoded and results(tmp_path, *stages) == results(unbroken, *stages)
     for name in ("finetune", "train"):
         assert curves(tmp_path / "tensorboard" / name) == curves(unbroken / "tensorboard" / name)
-    assert not [*tmp_path.glob("stages/partial/*"), *tmp_path.glob("stages/scratch/*")]
+    assert not [*tmp_path.glob("stages/partial/*/*"), *tmp_path.glob("stages/scratch/*")]
 
 
 def test_a_fresh_machine_resumes_from_a_bucket(command, unbroken, tmp_path, monkeypatch, capsys):
@@ -147,7 +149,7 @@ def test_a_fresh_machine_resumes_from_a_bucket(command, unbroken, tmp_path, monk
     assert "after step 25\n" in capsys.readouterr().err
     assert results(tmp_path / "bucket", "finetune") == results(unbroken, "finetune")
     assert curves(tmp_path / "bucket/tensorboard/finetune") == curves(unbroken / "tensorboard/finetune")
-    assert not [path for path in tmp_path.glob("bucket/stages/*/**/[!.]*") if path.is_file()]
+    assert not [path for path in tmp_path.glob("bucket/stages/partial/**/[!.]*") if path.is_file()]
 
 
 def test_tensorboard_and_the_classifier_hold_what_training_measured(unbroken):
@@ -158,15 +160,17 @@ def test_tensorboard_and_the_classifier_hold_what_training_measured(unbroken):
     assert losses.reshape(10, 3).mean(1) == pytest.approx([epoch["loss"] for epoch in epochs])
     assert found["validation/f1"] == [(3 * x["epoch"], pytest.approx(x["f1"])) for x in epochs]
     validation = json.loads((unbroken / "classifier" / "sibe_validation.json").read_text())
-    saved = json.loads((unbroken / "stages" / "finetune.json").read_text())["facts"]["validation"]
+    saved = result(unbroken, "finetune").facts["validation"]
     assert validation == {"format": 1, "confusion": saved["confusion"], "labelling_models": []}
 
 
 def test_pieces_are_joined_in_order(unbroken):
     encoder = Encoder.from_pretrained(unbroken / "classifier", head=True)
-    expected = encoder.run(files.load_texts(unbroken), vectors=True, logits=True)
+    expected = encoder.run(files.load_texts(result(unbroken, "ingest")), vectors=True, logits=True)
     found = {
-        k: v for path in unbroken.glob("stages/encode-*.npz") for k, v in files.load_arrays(path).items()
+        k: v
+        for path in unbroken.glob("stages/results/encode-*/*/*.npz")
+        for k, v in files.load_arrays(path).items()
     }
     np.testing.assert_allclose(found["vectors"], expected.vectors, atol=1e-5)
     np.testing.assert_allclose(found["logits"], expected.logits, atol=1e-5)

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow.parquet
 
 from sibe_jax.bin.sibe import main
+from sibe_jax.store.workdir import Workdir
+from sibe_jax.study import history
 
 # float32, so that a text's vector doesn't depend on how its batch was rounded.
 QUICK = ["--config.precision=float32", "--config.gnn.epochs=30"]
@@ -41,3 +43,18 @@ def metrics(workdir):
 
 def stages_run(capsys):
     return {line.split(":")[0] for line in capsys.readouterr().err.splitlines() if ": done" in line}
+
+
+def result(workdir, stage):
+    """The current study's result of one stage."""
+    folder = Workdir(workdir)
+    return folder.results.with_id(history.current(folder).results[stage])
+
+
+def top_files(workdir):
+    """The bytes of each file that people look at."""
+    paths = (path for path in workdir.rglob("*.*") if path.is_file())
+    names = {path: path.relative_to(workdir) for path in paths}
+    return {
+        str(x): path.read_bytes() for path, x in names.items() if x.parts[0] not in ("stages", "tensorboard")
+    }

@@ -17,6 +17,7 @@ import psutil  # noqa: F401 (loaded once, and not in every child)
 from sibe_jax.store import lease
 from sibe_jax.store.workdir import Workdir
 from tests.support import bucket  # noqa: F401
+from tests.support.stages import stage
 
 OPERATIONS = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link"}
 
@@ -38,7 +39,7 @@ def run(location, version):
 
     workdir = Workdir.at(location)
     with workdir.locked():
-        assert workdir.stage("s", version, ("a.npy", "tables", "figures"), build).facts["version"] == version
+        assert stage(workdir, "s", version, build).facts["version"] == version
     return bool(built)
 
 

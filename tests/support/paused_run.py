@@ -4,13 +4,15 @@ Usage: python -m tests.support.paused_run PATTERN COUNT COMMAND [FLAGS]. It wait
 rename to a path that matches PATTERN.
 """
 
+import contextvars
 import itertools
 import re
 import sys
 import threading
 
 from sibe_jax.bin.sibe import main
-from sibe_jax.pipeline import commands, encoding
+from sibe_jax.stages import publishing
+from sibe_jax.study import encoders
 from tests.support import bucket  # noqa: F401
 
 PIECE_TEXTS = 25
@@ -18,8 +20,8 @@ PIECE_TEXTS = 25
 
 def shorten(assign):
     """Small pieces, and no report."""
-    assign(encoding, "PIECE_TEXTS", PIECE_TEXTS)
-    assign(commands, "published", lambda pipeline: pipeline.cluster().digest)
+    assign(encoders, "PIECE_TEXTS", PIECE_TEXTS)
+    assign(publishing, "_WITH_REPORT", contextvars.ContextVar("with_report", default=False))
 
 
 def pause_at(pattern, count):

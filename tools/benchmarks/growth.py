@@ -7,7 +7,6 @@ Example: python -m tools.benchmarks.growth --workdir=runs/full --messages=200000
 """
 
 import functools
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -23,16 +22,22 @@ from sibe_jax.core.vectors import in_parts
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.memory import GIB
-from sibe_jax.pipeline import files
-from sibe_jax.pipeline.commands import Recipe, opened
-from sibe_jax.pipeline.plan import Pipeline
+from sibe_jax.pipeline.opening import opened, stored
+from sibe_jax.stages import encode
+from sibe_jax.stages.graph import GRAPH
+from sibe_jax.stages.ingest import corpus_of, ingest
+from sibe_jax.stages.publishing import save_unfinished
+from sibe_jax.study import files
+from sibe_jax.study.choices import Recipe
+from sibe_jax.study.models import locate, use_classifier
+from sibe_jax.study.study import Study
 
 
-def _grow(source: Pipeline, messages: int, output: Path) -> None:
+def _grow(source: Study, messages: int, output: Path) -> None:
     if source.config.graph.kind != "neighbours" or source.classifier is None:
         raise InputError("Growing needs a run with a classifier and the neighbour graph, such as `small`.")
-    root, index = source.workdir.root, files.load_index(source.workdir.root)
-    table = pyarrow.parquet.read_table(root / "corpus.parquet", columns=["chat", "date", "text"])
+    index = files.load_index(corpus_of(source))
+    table = pyarrow.parquet.read_table(corpus_of(source) / files.CORPUS, columns=["chat", "date", "text"])
     copy, row = np.divmod(np.arange(messages), len(table))
     texts = table["text"].to_pylist()
     table = table.drop_columns("text").take(row)
@@ -41,24 +46,20 @@ def _grow(source: Pipeline, messages: int, output: Path) -> None:
     )
     pyarrow.parquet.write_table(table, path := output.with_name(f"{output.name}.parquet"))
     with opened(output, Recipe("default", source.config.flat()), starts=True, trains=True) as grown:
-        grown.use_classifier(source.locate(source.classifier), source.positive_label)
-        grown.ingest([path], DEFAULT_OPTIONS, for_fitting=True)
-        grown.remember()
-        text_of = files.load_index(output).text_of
+        use_classifier(grown, locate(source, source.classifier), source.positive_label)
+        text_of = files.load_index(ingest(grown, [path], DEFAULT_OPTIONS)).text_of
+        save_unfinished(grown)
         originals = np.zeros(text_of.max() + 1, np.int64)
         originals[text_of] = np.minimum(index.text_of[row], index.nodes - 1)
-        neighbours = files.load_array(root / files.GRAPH, "senders.positive")
-        for ours, theirs in zip(grown.passes(), source.passes(), strict=True):
-            name = grown.pass_name(*ours[:2], ours[2][0])
-            stored = source.encoded(*theirs[:2], theirs[2][0])[0]
-            write = functools.partial(_write_pass, f"stages/{name}.npz", stored, originals, neighbours)
-            grown.workdir.stage(name, grown.texts_digest(), (f"stages/{name}.npz",), write)
+        neighbours = files.load_array(source[GRAPH] / files.GRAPH, "senders.positive")
+        for ours, theirs in zip(encode.all_passes(grown), encode.all_passes(source), strict=True):
+            stage, encoded = encode.corpus_stage(grown, ours), encode.encoded(source, theirs) / files.ENCODED
+            write = functools.partial(_write_pass, encoded, originals, neighbours)
+            grown.workdir.results.get(stage.name, stage.key_in(grown), write)
 
 
-def _write_pass(
-    file: str, stored: Path, originals: np.ndarray, neighbours: np.ndarray, out: Path
-) -> dict[str, Any]:
-    random, arrays = np.random.default_rng(0), files.load_arrays(stored)
+def _write_pass(encoded: Path, originals: np.ndarray, neighbours: np.ndarray, out: Path) -> dict[str, Any]:
+    random, arrays = np.random.default_rng(0), files.load_arrays(encoded)
     grown = {name: array[originals] for name, array in arrays.items()}
     for rows in in_parts(len(originals)) if "vectors" in grown else ():
         vectors = grown["vectors"][rows]
@@ -66,7 +67,7 @@ def _write_pass(
         steps = (arrays["vectors"][others] - vectors) / 2
         vectors += steps * random.random((len(steps), 1), np.float32)
         vectors += steps.std(1, keepdims=True) * random.standard_normal(steps.shape, np.float32)
-    files.save_arrays(out / file, grown)
+    files.save_arrays(out / files.ENCODED, grown)
     return {"truncated": 0}
 
 
@@ -79,17 +80,13 @@ def _act(flags: Arguments) -> str:
             _grow(source, flags.number("messages", 0), workdir := Path(flags.output))
         # A fresh process, so that growing the corpus counts in no stage's memory.
         subprocess.run([sys.executable, "-m", "sibe_jax.bin.cluster", f"--workdir={workdir}"], check=True)
-    paths = sorted((workdir / "stages").glob("*.json"), key=lambda path: path.stat().st_mtime)
-    records = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in paths}
+    with stored(workdir) as (folder, state):
+        results = [result for result in folder.results.listed() if result.id in state.results.values()]
     return markdown(
         [
-            {
-                "stage": name,
-                "seconds": f"{record['seconds']:.1f}",
-                "GiB": f"{record['peak_bytes'] / GIB:.2f}",
-            }
-            for name, record in records.items()
-            if "peak_bytes" in record and not (flags.messages and name.startswith("encode"))
+            {"stage": x.stage, "seconds": f"{x.seconds:.1f}", "GiB": f"{x.peak_bytes / GIB:.2f}"}
+            for x in results
+            if x.peak_bytes and not (flags.messages and x.stage.startswith("encode"))
         ]
     )
 

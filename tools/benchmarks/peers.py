@@ -167,15 +167,18 @@ def ablate(workdir: str, recipe: str, form: str, epochs: int, seeds: int) -> Res
     full model's embeddings with one clustering for each PCA setting.
     """
     from sibe_jax.analysis.keywords import tokenize
-    from sibe_jax.pipeline import files
+    from sibe_jax.pipeline.opening import read_only
+    from sibe_jax.stages.beliefs import BELIEFS
+    from sibe_jax.stages.embed import EMBED
+    from sibe_jax.stages.ingest import corpus_of
+    from sibe_jax.study import files
     from tools.torch_reference import scoring
 
     config = load_config(recipe)
-    root = Path(workdir)
-    peer = _Stage2(
-        (files.load_arrays(root / files.EMBEDDED)["vectors"], files.load_node_labels(root)), config, form
-    )
-    tokens = tokenize(files.load_texts(root)[: len(peer.arrays[1])])
+    with read_only(workdir) as study:
+        corpus, embedded, beliefs = corpus_of(study), study[EMBED], study[BELIEFS]
+    peer = _Stage2((files.load_vectors(embedded), files.load_node_labels(corpus, beliefs)), config, form)
+    tokens = tokenize(files.load_node_texts(corpus))
     training = measure(lambda: peer.train(epochs), peer.dense)
     (belief, persona), (x, beliefs), labels = peer.embedded, peer.arrays, peer.cluster()
     probing = _seconds(lambda: [scoring.leakage(z, beliefs, "") for z in (belief, persona)])

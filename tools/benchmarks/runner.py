@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sibe_jax.parallel.progress import log
-from sibe_jax.store.workdir import key_of, write_json
+from sibe_jax.store.disk import key_of, write_json
 
 _ROOT = Path(__file__).parents[2]
 _BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024

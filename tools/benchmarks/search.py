@@ -11,7 +11,9 @@ from jaxtyping import Float
 
 from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import Arguments, Command
-from sibe_jax.pipeline import files
+from sibe_jax.pipeline.opening import read_only
+from sibe_jax.stages.embed import EMBED
+from sibe_jax.study import files
 from tools.benchmarks.runner import Runner
 from tools.benchmarks.worker import measure
 
@@ -19,7 +21,8 @@ _COUNT = 21
 
 
 def _vectors(workdir: str, size: int) -> Float[np.ndarray, "size width"]:
-    x = files.load_vectors(Path(workdir))
+    with read_only(workdir) as study:
+        x = files.load_vectors(study[EMBED])
     return x[np.random.default_rng(0).permutation(len(x))[:size]]
 
 

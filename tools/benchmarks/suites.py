@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sibe_jax.store.workdir import key_of
+from sibe_jax.store.disk import key_of
 from tools.benchmarks.runner import Runner
 
 OURS = "sibe-jax"
@@ -174,7 +174,8 @@ def ablate(s: Setting) -> Iterator[Case]:
         workdir = s.workdir(*setup)
         ready = s.runner.command(["sibe_jax.bin.run", f"--workdir={workdir}", *setup], "setup")
         # Runs stored by an interrupted sweep would flatter this one.
-        shutil.rmtree(workdir / "stages" / "sweep", ignore_errors=True)
+        for stored in workdir.glob("stages/results/sweep-*"):
+            shutil.rmtree(stored)
         sweep = ["sibe_jax.bin.ablate", f"--workdir={workdir}", f"--seeds={seeds}"]
         results = {OURS: ready if "failed" in ready else s.runner.command(sweep, "ablate")}
         job = {"workdir": str(workdir), "recipe": recipe, "seeds": seeds}

@@ -16,7 +16,7 @@ from jaxtyping import Float
 from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import Arguments, Command
 from sibe_jax.errors import InputError
-from sibe_jax.store.workdir import key_of
+from sibe_jax.store.disk import key_of
 from tools.benchmarks.runner import Runner
 from tools.benchmarks.worker import measure
 

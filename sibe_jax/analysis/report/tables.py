@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sibe_jax.store.disk import replacing
 from sibe_jax.store.rows import Row, columns_of, write_csv
-from sibe_jax.store.workdir import replacing
 
 # The scores that tables for reading show; CSV files have all.
 TITLES = {

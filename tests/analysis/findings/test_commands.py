@@ -4,7 +4,6 @@ import csv
 import json
 import shutil
 
-import numpy as np
 import pyarrow.parquet
 import pytest
 import xlsxwriter
@@ -16,10 +15,14 @@ from sibe_jax.analysis.findings.shares import binomial, error_range
 from sibe_jax.analysis.findings.sheets import read_answers
 from sibe_jax.bin.sibe import main
 from sibe_jax.errors import InputError
-from sibe_jax.pipeline import coding, editing, files
-from sibe_jax.pipeline.commands import Recipe, opened
-from sibe_jax.pipeline.prevalence import measured_error, prevalence
-from sibe_jax.pipeline.profiles import check_lexicon, profiles
+from sibe_jax.pipeline import coding, editing, opening
+from sibe_jax.stages.prevalence import PREVALENCE, measured_error
+from sibe_jax.stages.profiles import PROFILES, check_lexicon
+from sibe_jax.stages.publishing import without_report
+from sibe_jax.study import files
+from sibe_jax.study.choices import Recipe
+from sibe_jax.study.models import use_classifier
+from tests.support.commands import result
 
 SPAM = "=ferry harbour pier secret: call +65 9123 4567 or write to tan.wei@example.org"
 
@@ -46,9 +49,9 @@ def fill(path, rows, belief=truth, fit=lambda text: True):
     return write(path, [("item", "conspiratorial", "fits_archetype"), *cells])
 
 
-def facts(workdir, stage=prevalence, **changes):
-    with opened(workdir, Recipe(changes=changes)) as pipeline:
-        return stage(pipeline).facts
+def facts(workdir, stage=PREVALENCE, **changes):
+    with opening.finished(workdir, Recipe(changes=changes)) as study:
+        return study[stage].facts
 
 
 def messages(workdir):
@@ -79,11 +82,10 @@ def finished(synthetic, tmp_path_factory):
 
 
 @pytest.fixture
-def workdir(finished, tmp_path, monkeypatch):
+def workdir(finished, tmp_path):
     # Drawing the report again is not what is tested here.
-    for module in (coding, editing):
-        monkeypatch.setattr(module, "published", lambda pipeline: prevalence(pipeline).facts["note"])
-    return shutil.copytree(finished, tmp_path / "run")
+    with without_report():
+        yield shutil.copytree(finished, tmp_path / "run")
 
 
 def test_a_belief_column_gives_plain_shares(workdir):
@@ -96,29 +98,31 @@ def test_a_belief_column_gives_plain_shares(workdir):
 
 def test_only_a_classifier_with_a_measured_error_gets_a_range(workdir, tiny_model, tmp_path):
     folder = shutil.copytree(tiny_model("bert", ("other", "conspiratorial")), tmp_path / "classifier")
-    with opened(workdir, Recipe()) as pipeline:
-        clustered = pipeline.cluster()
-        pipeline.cluster = lambda: clustered  # Keeps the fit, whose labels now stand for the classifier's.
-        pipeline.use_classifier(str(folder))
-        found = prevalence(pipeline).facts
+    # The fit is kept, and its labels now stand for the classifier's.
+    with opening.finished(workdir) as study:
+        use_classifier(study, str(folder))
+        found = study[PREVALENCE].facts
         assert found["basis"] == "classifier" and "no measured error" in found["note"]
         assert {(row["low"], row["high"]) for row in found["rows"]} == {(None, None)}
         (folder / "sibe_validation.json").write_text(
             json.dumps({"format": 1, "confusion": [[90, 10], [5, 45]]})
         )
-        found = prevalence(pipeline).facts
-        expected = error_range(60 / 620, files.load_index(workdir).counts, [[90, 10], [5, 45]])
+        del study.found[PREVALENCE.name]
+        found = study[PREVALENCE].facts
+        expected = error_range(
+            60 / 620, files.load_index(result(workdir, "ingest")).counts, [[90, 10], [5, 45]]
+        )
         assert tuple(found["rows"][-1][name] for name in ("share", "low", "high")) == expected
         assert "flagged 10 of 100" in found["note"] and "missed 5 of 50" in found["note"]
-        pipeline.use_classifier(str(folder), "other")
-        assert measured_error(pipeline) == ([[45, 5], [10, 90]], [])
+        use_classifier(study, str(folder), "other")
+        assert measured_error(study) == ([[45, 5], [10, 90]], [])
         for content, message in (
             ('{"format": 1, "confusion": [1]}', "damaged"),
             ('{"format": 2}', "format 2"),
         ):
             (folder / "sibe_validation.json").write_text(content)
             with pytest.raises(InputError, match=message):
-                measured_error(pipeline)
+                measured_error(study)
 
 
 def test_the_sheet_is_seeded_stratified_blind_and_masked(workdir, tmp_path):
@@ -203,22 +207,18 @@ def test_a_sample_outlasts_edits_but_fit_needs_its_archetype(workdir, tmp_path):
     assert "ratings of 30 texts are set aside" in after["note"]
 
 
-def test_another_corpus_sets_the_sample_aside_and_loses_nothing(workdir, tmp_path):
+def test_another_corpus_sets_the_sample_aside_and_loses_nothing(finished, workdir, tmp_path):
     sheet = fill(tmp_path / "ann.csv", sampled(workdir, "a.csv", 5))
     coding.coded(workdir, [sheet])
-    before, index = facts(workdir), files.load_arrays(workdir / files.INDEX)
-    with opened(workdir, Recipe()) as pipeline:
-        clustered = pipeline.cluster()
-    with pytest.MonkeyPatch.context() as patch:
-        # One more copy of a text, without the cost of a new fit.
-        patch.setattr(
-            "sibe_jax.pipeline.plan.Pipeline.cluster", lambda _: type(clustered)("new", clustered.facts)
-        )
-        patch.setattr(files, "load_index", lambda _: files.Index(np.append(index["text_of"], 0), 121))
-        found = facts(workdir)
-        assert found["basis"] == "column" and "15 coded texts are kept but not used" in found["note"]
-        with pytest.raises(InputError, match="row 2: this sheet was drawn before the corpus changed"):
-            coding.coded(workdir, [sheet])
+    before, corpus = facts(workdir), finished.parent / "chat.csv"
+    # One more copy of a text.
+    (other := tmp_path / "other.csv").write_text(f"{corpus.read_text()}{SPAM},0\n")
+    run(other, workdir)
+    found = facts(workdir)
+    assert found["basis"] == "column" and "15 coded texts are kept but not used" in found["note"]
+    with pytest.raises(InputError, match="row 2: this sheet was drawn before the corpus changed"):
+        coding.coded(workdir, [sheet])
+    run(corpus, workdir)
     assert facts(workdir) == before
 
 
@@ -301,23 +301,25 @@ def test_profiles_count_every_copy_and_follow_the_lexicons_content(workdir, tmp_
     path, table = tmp_path / "mine.dic", messages(workdir)
     setting = {"report.lexicon": str(path)}
     with (
-        opened(workdir, Recipe(changes=setting)) as pipeline,
+        opening.finished(workdir, Recipe(changes=setting)) as study,
         pytest.raises(InputError, match="no such lexicon"),
     ):
-        check_lexicon(pipeline)
+        check_lexicon(study)
     for word in ("secret", "ferry"):
         path.write_text(f"%\n1\tmine\n%\n{word}\t1\n")
-        found = facts(workdir, profiles, **setting)
+        found = facts(workdir, PROFILES, **setting)
         for row, (_, its) in zip(found["rows"], [*table.groupby("archetype"), ("all", table)], strict=True):
             words = its.text.str.count(r"\w+").sum()
             assert row["words"] == words
             assert_allclose(row["percent"], [100 * its.text.str.count(word).sum() / words], atol=1e-4)
     path.unlink()
-    (workdir / "stages/words.json").unlink()
-    assert facts(workdir, profiles, **setting) == found and found["lexicon"] == "mine.dic"
+    shutil.rmtree(workdir / "stages/results/words")
+    assert facts(workdir, PROFILES, **setting) == found and found["lexicon"] == "mine.dic"
 
-    index = files.load_index(workdir)
-    features = files.load_array(workdir / files.EMBEDDED, "features")[index.text_of[table.index]]
+    index = files.load_index(result(workdir, "ingest"))
+    features = files.load_array(result(workdir, "embed") / files.EMBEDDED, "features")[
+        index.text_of[table.index]
+    ]
     for row in found["discourse"]:
         its = features if row["archetype"] == "all" else features[table.archetype == row["archetype"]]
         assert_allclose(list(row.values())[1:], its.mean(0, dtype=float), atol=1e-5)

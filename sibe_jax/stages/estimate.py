@@ -1,29 +1,61 @@
 """Says what the rest of a run will take, and refuses one that can't fit in memory."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sibe_jax.core.encoders.hub import Checkpoint, find_checkpoint
+from sibe_jax.core.features.discourse import feature_names
 from sibe_jax.errors import InputError
-from sibe_jax.parallel.machine import device_bytes, host_bytes, matmul_rate
+from sibe_jax.parallel import hosts
 from sibe_jax.parallel.memory import GIB
 from sibe_jax.parallel.progress import log
-from sibe_jax.pipeline import costs, files
-from sibe_jax.pipeline.costs import Cost, Machine, Size
-from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.settings import LORA, SENTENCE_ENCODER, Config, classifier_of
+from sibe_jax.stages import encode, finetune
+from sibe_jax.stages.cluster import CLUSTER
+from sibe_jax.stages.cut import CUT
+from sibe_jax.stages.embed import EMBED
+from sibe_jax.stages.graph import GRAPH
+from sibe_jax.stages.report import REPORT
+from sibe_jax.stages.train import TRAIN
+from sibe_jax.stages.tree import TREE
+from sibe_jax.stages.vectors import own_vectors
+from sibe_jax.study import files
+from sibe_jax.study.costs import Cost, Machine, Size
+from sibe_jax.study.models import encoder_name, locate
+from sibe_jax.study.study import FINETUNED, Study
 
+# In the order that they run, after the models' passes.
+AFTER_ENCODING = (EMBED, GRAPH, TRAIN, TREE, CUT, CLUSTER, REPORT)
 _SAMPLE = 500
 # A shorter run gets one line.
 _LONG_SECONDS = 60
 
 
-def announce(pipeline: Pipeline, first: str, labelled: Sequence[str] | None = None) -> None:
-    """For the stage `first`, which is about to run, and all that follow it."""
-    machine, config = measure_machine(pipeline.config), pipeline.config
-    ahead = _Ahead(pipeline, first, labelled, machine)
+def expect(study: Study, goal: str, labelled: Sequence[str] | None = None) -> None:
+    """Asks for an estimate of the stages up to `goal`, once one of them turns out to need running.
+
+    `labelled` are the texts that a classifier is to be trained on.
+    """
+
+    def announce(study: Study, first: str) -> None:
+        # Cutting the tree again, and all that follows it, is quick.
+        if hosts.is_writer() and first not in (CUT.name, CLUSTER.name, REPORT.name):
+            with hosts.alone():
+                _announce(study, first, goal, labelled if first == "finetune" else None)
+
+    study.before_long_work = announce
+
+
+def after_encoding(size: Size, config: Config, machine: Machine) -> list[Cost]:
+    return [stage.cost(size, config, machine) for stage in AFTER_ENCODING if stage.cost]
+
+
+def _announce(study: Study, first: str, goal: str, labelled: Sequence[str] | None) -> None:
+    machine, config = measure_machine(study.config), study.config
+    ahead = _Ahead(study, first, goal, labelled, machine)
     stages = ahead.costs(config)
     if too_large := [cost for cost in stages if not cost.fits(machine)]:
         raise InputError(refusal(too_large[0], machine, config, ahead.costs))
@@ -37,7 +69,7 @@ def announce_pass(checkpoint: Checkpoint, texts: Sequence[str], length: int, con
     """For a classifier's pass over some texts, outside a run."""
     machine, size = measure_machine(config), Size(len(texts), len(texts), sum(map(len, texts)))
     lengths = _lengths(checkpoint, _some(texts), length)
-    cost = costs.encoding("labelling", checkpoint.architecture, lengths, size, 0, machine)
+    cost = encode.cost("labelling", checkpoint.architecture, lengths, size, 0, machine)
     if not cost.fits(machine):
         raise InputError(
             f"Model {checkpoint.name} needs about {cost.device_bytes / GIB:.1f} GiB, and can't fit."
@@ -55,6 +87,8 @@ def _lengths(checkpoint: Checkpoint, texts: Sequence[str], most: int) -> list[in
 def measure_machine(config: Config) -> Machine:
     import jax
 
+    from sibe_jax.parallel.machine import device_bytes, host_bytes, matmul_rate
+
     devices, accelerated = jax.device_count(), jax.default_backend() != "cpu"
     # Virtual CPU devices share the same cores.
     rates = (
@@ -70,25 +104,24 @@ class _Ahead:
     """The stages still to run, whose costs can be asked for under any settings."""
 
     def __init__(
-        self, pipeline: Pipeline, first: str, labelled: Sequence[str] | None, machine: Machine
+        self, study: Study, first: str, goal: str, labelled: Sequence[str] | None, machine: Machine
     ) -> None:
-        self._pipeline, self._first, self._labelled, self._machine = pipeline, first, labelled, machine
+        self._study, self._first, self._goal = study, first, goal
+        self._labelled, self._machine = labelled, machine
         self._size: Size | None = None
         self._sample: tuple[str, ...] = ()
-        if pipeline.goal != "finetune" and (corpus := pipeline.workdir.finished("ingest")):
-            texts = files.load_texts(pipeline.workdir.root)
-            nodes = corpus.facts["distinct_readable_texts"]
-            self._size, self._sample = (
-                Size(corpus.facts["messages"], nodes, sum(map(len, texts))),
-                _some(texts),
-            )
-        self._checkpoint = functools.cache(lambda model: find_checkpoint(pipeline.locate(model)))
+        if goal != "finetune":
+            corpus = study.kept_result("ingest")
+            texts = files.load_texts(corpus)
+            self._size = Size(corpus.facts["messages"], files.node_count(corpus), sum(map(len, texts)))
+            self._sample = _some(texts)
+        self._checkpoint = functools.cache(lambda model: find_checkpoint(locate(study, model)))
         self._lengths = functools.cache(
             lambda model, texts, most: _lengths(self._checkpoint(model), texts, most)
         )
 
     def costs(self, config: Config) -> list[Cost]:
-        pipeline, machine, stages = self._pipeline.with_config(config), self._machine, []
+        study, machine, stages = self._study.with_config(config), self._machine, []
 
         def untrained(model: str) -> str:
             return config.classifier.model if model == FINETUNED and self._labelled else model
@@ -97,20 +130,25 @@ class _Ahead:
             model = config.classifier.model
             lengths = self._lengths(model, _some(self._labelled), config.classifier.max_length)
             architecture = self._checkpoint(model).architecture
-            stages.append(costs.finetuning(architecture, lengths, len(self._labelled), config, machine))
+            stages.append(finetune.cost(architecture, lengths, len(self._labelled), config, machine))
         if self._size is None:
             return stages
-        for model, length, outputs in pipeline.passes():
-            if untrained(model) != model or not pipeline.has_encoded(model, length, outputs[0]):
+        for its_pass in encode.all_passes(study):
+            model, length, outputs = its_pass
+            if untrained(model) != model or not study.has_result(encode.corpus_stage(study, its_pass)):
                 architecture = self._checkpoint(untrained(model)).architecture
                 lengths = self._lengths(untrained(model), self._sample, length)
                 name, kept = f"encode ({outputs[-1]})", architecture.width * ("vectors" in outputs)
-                stages.append(costs.encoding(name, architecture, lengths, self._size, kept, machine))
-        width = self._checkpoint(untrained(pipeline.encoder_name)).architecture.width
-        later = costs.after_encoding(self._size, width, config, machine)
+                stages.append(encode.cost(name, architecture, lengths, self._size, kept, machine))
+        if own := own_vectors(study):
+            width = own.facts["width"]
+        else:
+            width = self._checkpoint(untrained(encoder_name(study))).architecture.width
+        size = dataclasses.replace(self._size, width=width + len(feature_names(config.embed)))
+        later = after_encoding(size, config, machine)
         names = [cost.stage for cost in later]
         start = names.index(self._first) if self._first in names else 0
-        return stages + later[start : names.index(pipeline.goal or names[-1]) + 1]
+        return stages + later[start : names.index(self._goal) + 1]
 
 
 def _some(texts: Sequence[str]) -> tuple[str, ...]:

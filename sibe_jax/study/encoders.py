@@ -1,64 +1,22 @@
-"""The stages that run a transformer."""
+"""Runs a transformer over texts as the settings say. Importing this loads JAX."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 from tqdm import tqdm
 
-from sibe_jax.core.classifier.finetune import finetune
-from sibe_jax.core.classifier.labels import VALIDATION_FILE, positive_column
+from sibe_jax.core.classifier.labels import positive_column
 from sibe_jax.core.encoders.encoder import Encoded, Encoder
 from sibe_jax.core.encoders.hub import find_checkpoint
-from sibe_jax.corpus import Labelled
-from sibe_jax.errors import InputError
-from sibe_jax.parallel import hosts
 from sibe_jax.parallel.progress import log, progress_bar
 from sibe_jax.settings import Config
-from sibe_jax.store.checkpoints import Checkpoints
 from sibe_jax.store.pieces import Arrays, Pieces
-from sibe_jax.store.scalars import Scalars
+from sibe_jax.store.results import Facts
 
 PIECE_TEXTS = 30_000
 # Layers times width squared, of the model that a CPU takes whole pieces of: all-MiniLM-L6-v2.
 _SMALL_MODEL = 6 * 384**2
-
-
-def write_classifier(
-    out: Path, labelled: Labelled, config: Config, partial: Path, tensorboard: Path
-) -> dict[str, Any]:
-    tuned = finetune(
-        find_checkpoint(config.classifier.model),
-        labelled.texts,
-        labelled.targets,
-        config,
-        Checkpoints(partial, config.devices.checkpoint_seconds),
-        Scalars(tensorboard),
-    )
-    confusion = tuned.validation["confusion"]
-    if tuned.collapsed:
-        raise InputError(
-            "The classifier collapsed: it gives every validation text one label. Add labelled messages,"
-            " or change classifier.learning_rate or classifier.epochs."
-        )
-    if hosts.is_writer():
-        tuned.encoder.save_pretrained(out / "classifier")
-        record = {"format": 1, "confusion": confusion, "labelling_models": labelled.labelling_models}
-        validation = json.dumps(record)
-        (out / "classifier" / VALIDATION_FILE).write_text(validation + "\n", encoding="utf-8")
-    return {
-        "settings": {**config.classifier.model_dump(), "seed": config.seed},
-        "training_texts": tuned.training_texts,
-        "validation_texts": tuned.validation_texts,
-        "truncated_training_texts": tuned.truncated,
-        "dropped": labelled.dropped,
-        "labelling_models": list(labelled.labelling_models),
-        "distilled": labelled.probabilities is not None,
-        "validation": tuned.validation,
-        "epochs": tuned.epochs,
-    }
 
 
 def load_encoder(model: str, max_length: int, head: bool, config: Config) -> Encoder:
@@ -102,7 +60,7 @@ def write_encoded(
     config: Config,
     partial: Path,
     positive_label: str | None = None,
-) -> dict[str, Any]:
+) -> Facts:
     pieces = Pieces(partial, config.devices.checkpoint_seconds, len(texts), _piece_size(encoder))
     if pieces.done:
         log.info("Resuming from the checkpoint after text %d of %d", pieces.done, len(texts))

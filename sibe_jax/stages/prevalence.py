@@ -11,11 +11,15 @@ from sibe_jax.core.classifier.labels import VALIDATION_FILE, positive_column
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.writer import on_writer
-from sibe_jax.pipeline import files
-from sibe_jax.pipeline.codebook import Codebook, Frame, record_names
-from sibe_jax.pipeline.plan import FINETUNED, Pipeline
+from sibe_jax.stages.cluster import CLUSTER, load_labels
+from sibe_jax.stages.codebook import RECORDS, Codebook
+from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.store.disk import file_digest
+from sibe_jax.store.results import Facts
 from sibe_jax.store.rows import columns_of, write_csv
-from sibe_jax.store.workdir import Result, file_digest, key_of
+from sibe_jax.study import files
+from sibe_jax.study.models import locate
+from sibe_jax.study.study import FINETUNED, Stage, Study
 
 Confusion = list[list[int]]
 Row = dict[str, Any]
@@ -27,42 +31,39 @@ _MODEL_LABELLED = (
 )
 
 
-def prevalence(pipeline: Pipeline) -> Result:
-    clustered, workdir = pipeline.cluster(), pipeline.workdir
-    confusion, models = measured_error(pipeline)
+def _key(study: Study) -> tuple:
+    workdir = study.workdir
+    coding = on_writer(
+        lambda: [file_digest(workdir / f"stages/{name}.json") for name in workdir.record_names(RECORDS)]
+    )
+    return study[CLUSTER].digest, study.classifier is None, measured_error(study), coding
+
+
+def _build(study: Study, out: Path) -> Facts:
+    confusion, models = measured_error(study)
     # Agreement with another model says nothing of how often either is right.
     agreement, confusion = (confusion, None) if models else (None, confusion)
-    records = on_writer(
-        lambda: [file_digest(workdir / f"stages/{name}.json") for name in record_names(workdir, "coding-")]
-    )
-    source = "classifier" if pipeline.classifier else "column"
+    source = "classifier" if study.classifier else "column"
+    facts = _uncoded(study, study[CLUSTER].facts["archetypes"], source, confusion)
+    if agreement:
+        facts |= {"note": _MODEL_LABELLED, "model_labelled": {"models": models, "confusion": agreement}}
+    if study.workdir.record_names(RECORDS) and (book := Codebook(study)).readings:
+        from sibe_jax.stages.corrected import add_coding
 
-    def build(out: Path) -> dict[str, Any]:
-        facts = _uncoded(pipeline, clustered.facts["archetypes"], source, confusion)
-        if agreement:
-            facts |= {"note": _MODEL_LABELLED, "model_labelled": {"models": models, "confusion": agreement}}
-        if record_names(workdir):
-            from sibe_jax.pipeline.corrected import add_coding
-
-            add_coding(facts, Codebook(workdir, Frame.load(workdir)), source)
-        rows = [{**row, "basis": facts["basis"]} for row in facts["rows"]]
-        write_csv(out / "prevalence.csv", columns_of(rows), rows)
-        return facts
-
-    key = key_of(
-        clustered.digest, clustered.facts["archetypes"], source, confusion, records, models, agreement
-    )
-    return workdir.stage("prevalence", key, files.OUTPUTS["prevalence"], build)
+        add_coding(facts, book, source)
+    rows = [{**row, "basis": facts["basis"]} for row in facts["rows"]]
+    write_csv(out / "prevalence.csv", columns_of(rows), rows)
+    return facts
 
 
-def measured_error(pipeline: Pipeline) -> tuple[Confusion | None, list[str]]:
+def measured_error(study: Study) -> tuple[Confusion | None, list[str]]:
     """Of a classifier that sibe trained: [[tn, fp], [fn, tp]], and the models that gave its labels."""
-    if pipeline.classifier is None:
+    if study.classifier is None:
         return None, []
-    if pipeline.classifier == FINETUNED:
-        facts = (pipeline.workdir.read("finetune") or {})["facts"]
+    if study.classifier == FINETUNED:
+        facts = study.kept_result("finetune").facts
         return facts["validation"]["confusion"], facts.get("labelling_models", [])
-    checkpoint = find_checkpoint(pipeline.locate(pipeline.classifier))
+    checkpoint = find_checkpoint(locate(study, study.classifier))
     if not (path := checkpoint.folder / VALIDATION_FILE).exists():
         return None, []
     try:
@@ -75,15 +76,12 @@ def measured_error(pipeline: Pipeline) -> tuple[Confusion | None, list[str]]:
         raise InputError(f"{path} is in format {version}: upgrade sibe-jax to open it.")
     if confusion.shape != (2, 2) or confusion.dtype.kind != "i" or confusion.min() < 0:
         raise InputError(f"{path} is damaged: restore it, or delete it to go on with no measured error.")
-    positive = positive_column(checkpoint, pipeline.positive_label)
+    positive = positive_column(checkpoint, study.positive_label)
     return (confusion if positive else np.flip(confusion)).tolist(), models
 
 
-def _uncoded(
-    pipeline: Pipeline, archetypes: list[Row], source: str, confusion: Confusion | None
-) -> dict[str, Any]:
-    root = pipeline.workdir.root
-    copies, labels = files.load_index(root).counts, files.load_array(root / files.PARTITION, "labels")
+def _uncoded(study: Study, archetypes: list[Row], source: str, confusion: Confusion | None) -> dict[str, Any]:
+    copies, labels = files.load_index(corpus_of(study)).counts, load_labels(study)
     totals = {name: sum(row[name] for row in archetypes) for name in ("messages", "conspiratorial")}
     rows = []
     for each in [*archetypes, {"archetype": "all", "name": "All", **totals}]:
@@ -118,3 +116,12 @@ def _uncoded_note(source: str, confusion: Confusion | None) -> str:
         " classifier errs no more often in that archetype than those counts allow (their 95% limits). It may"
         f" err more on some subjects, or on messages unlike its training texts.{_ADVICE}"
     )
+
+
+PREVALENCE = Stage(
+    "prevalence",
+    _key,
+    _build,
+    code=("stages.prevalence", "stages.codebook", "stages.corrected"),
+    outputs=("prevalence.csv",),
+)

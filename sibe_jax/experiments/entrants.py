@@ -13,21 +13,23 @@ from jaxtyping import Float
 from sibe_jax.analysis.labelling.endpoint import Endpoint
 from sibe_jax.analysis.labelling.labeller import CACHE_NAME, label_texts, outcomes
 from sibe_jax.analysis.labelling.prompt import choose_examples
-from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled
 from sibe_jax.errors import InputError
 from sibe_jax.experiments.classifiers import fit_floor
-from sibe_jax.pipeline.classifying import classified
-from sibe_jax.pipeline.commands import Recipe
-from sibe_jax.pipeline.models import Models
-from sibe_jax.pipeline.plan import FINETUNED, Pipeline
 from sibe_jax.settings import LORA, RECIPES, Config
-from sibe_jax.store.workdir import Workdir, key_of
+from sibe_jax.stages import finetune, migration
+from sibe_jax.stages.classifying import classified
+from sibe_jax.stages.estimate import expect
+from sibe_jax.store.disk import key_of
+from sibe_jax.store.outputs import files_of
+from sibe_jax.store.workdir import Workdir
+from sibe_jax.study.choices import Choices, Recipe
+from sibe_jax.study.study import FINETUNED, State, Study
 
 FLOOR = "tfidf"
 QUERIED = ("zero-shot", "few-shot")
 _KINDS = ("lora", "trained", *QUERIED)
-_MODELS, _PREDICTED = "models", "stages/predicted.npy"
+_MODELS, _PREDICTED = "models", "predicted.npy"
 
 # NaN where a model gave no label.
 Probabilities = Float[np.ndarray, " texts"]
@@ -44,10 +46,9 @@ class Contest:
     endpoint: Endpoint | None
     shots: int
 
-    def workdir(self, name: str, *identity: Any) -> Workdir:
-        """One for each model and all that shapes it, so that no change replaces a trained model."""
-        slug = re.sub(r"[^\w.-]+", "-", Path(name).name)[-60:]
-        return self.board.inner(f"{_MODELS}/{slug}-{key_of(identity)[:8]}")
+    def study(self, config: Config) -> Study:
+        """One with no corpus, whose results are kept with the board's."""
+        return Study(self.board, State(Choices("default", {}), config))
 
 
 def kind_of(entry: str) -> tuple[str, str]:
@@ -64,8 +65,8 @@ def enter(entry: str, contest: Contest) -> tuple[Probabilities, Facts]:
         return _queried(name, contest.shots * (kind == "few-shot"), contest)
     if kind == "trained":
         model, _, label = (name, "", "") if Path(name).is_dir() else name.partition("=")
-        pipeline = Pipeline(contest.workdir(model, "trained", name), contest.recipe.load())
-        probabilities, facts = _classified(pipeline, model, contest.test_texts, label or None)
+        study = contest.study(contest.recipe.load())
+        probabilities, facts = _classified(study, model, contest.test_texts, label or None)
         return probabilities, {"method": "as given", **facts}
     is_recipe, changes = name in RECIPES or name.endswith(".py"), LORA if kind == "lora" else {}
     changes = {**changes, **contest.recipe.changes, **({} if is_recipe else {"classifier.model": name})}
@@ -74,7 +75,6 @@ def enter(entry: str, contest: Contest) -> tuple[Probabilities, Facts]:
 
 def _floor(contest: Contest) -> tuple[Probabilities, Facts]:
     training = contest.training
-    workdir = contest.workdir(FLOOR, training.texts, training.labels.tolist())
 
     def build(out: Path) -> Facts:
         started = time.perf_counter()
@@ -83,40 +83,53 @@ def _floor(contest: Contest) -> tuple[Probabilities, Facts]:
         times = {"training_seconds": fitted - started, "labelling_seconds": time.perf_counter() - fitted}
         return {"method": "logistic regression", **times}
 
-    facts = workdir.stage("predict", key_of(contest.test_texts), (_PREDICTED,), build).facts
-    peak = (workdir.read("predict") or {})["peak_bytes"]
-    return np.load(workdir / _PREDICTED), facts | {"peak_bytes": peak}
+    key = key_of(training.texts, training.labels.tolist(), contest.test_texts)
+    result = contest.board.results.get("predict", key, build)
+    return np.load(result / _PREDICTED), result.facts | {"peak_bytes": result.peak_bytes}
 
 
 def _fine_tuned(config: Config, contest: Contest) -> tuple[Probabilities, Facts]:
-    key = Models(contest.board, config).training_key(contest.training)
-    pipeline = Pipeline(contest.workdir(config.classifier.model, key), config)
-    finetune, workdir = pipeline.prepare_finetune_on(contest.training), pipeline.workdir
-    find_checkpoint(config.classifier.model).weight_files()
-    if not workdir.finished("finetune"):
-        workdir.write("start", {"resumed": workdir.has_checkpoint("finetune")})
-    pipeline.goal = "finetune"
-    finetune()
-    probabilities, facts = _classified(pipeline, FINETUNED, contest.test_texts, None)
-    cost, rank = workdir.read("finetune") or {}, config.classifier.lora_rank
+    study, board, model = contest.study(config), contest.board, config.classifier.model
+    finetune.check_trainable(study)
+    slug = re.sub(r"[^\w.-]+", "-", Path(model).name)[-60:]
+    _adopt_from_format_1(study, contest.training, slug)
+    stage = finetune.stage_for(contest.training)
+    key = stage.key_in(study)
+    if study.partial(stage).exists():
+        board.write(f"resumed-{key}", {})
+    expect(study, "finetune", contest.training.texts)
+    trained, folder = finetune.finetune(study, contest.training), f"{_MODELS}/{slug}-{key[:8]}"
+    board.outputs.show({folder: files_of(trained, folder=f"{folder}/")})
+    probabilities, facts = _classified(study, FINETUNED, contest.test_texts, None)
+    rank = config.classifier.lora_rank
     return probabilities, facts | {
         "method": f"LoRA, rank {rank}" if rank else "fine-tuned",
-        "training_seconds": cost["seconds"],
-        "peak_bytes": max(cost["peak_bytes"], facts["peak_bytes"]),
-        "note": "training time is since its last checkpoint" * (workdir.read("start") or {})["resumed"],
-        "classifier": workdir.address("classifier"),
+        "training_seconds": trained.seconds,
+        "peak_bytes": max(trained.peak_bytes, facts["peak_bytes"]),
+        "note": "training time is since its last checkpoint" if board.read(f"resumed-{key}") else "",
+        "classifier": board.address(f"{folder}/classifier"),
     }
 
 
+def _adopt_from_format_1(study: Study, training: Labelled, slug: str) -> None:
+    """That format gave each model a workdir of its own."""
+    key = key_of([migration.training_key(study, training)])
+    if (own := Workdir(study.workdir / f"{_MODELS}/{slug}-{key[:8]}")).root.exists():
+        migration.upgrade(own)
+        migration.adopt_classifier(study, training, own)
+
+
 def _classified(
-    pipeline: Pipeline, model: str, texts: Sequence[str], positive_label: str | None
+    study: Study, model: str, texts: Sequence[str], positive_label: str | None
 ) -> tuple[Probabilities, Facts]:
     try:
-        return classified(
-            pipeline, "label", model, pipeline.config.classifier.max_length, texts, positive_label
+        probabilities, result = classified(
+            study, model, study.config.classifier.max_length, texts, positive_label
         )
     except InputError as error:
         raise InputError(str(error).replace("--positive_label", "trained:MODEL=LABEL")) from None
+    seconds = {name: x for name, x in result.facts.items() if name == "labelling_seconds"}
+    return probabilities, seconds | {"peak_bytes": result.peak_bytes}
 
 
 def _queried(model: str, shots: int, contest: Contest) -> tuple[Probabilities, Facts]:

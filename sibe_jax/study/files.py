@@ -1,4 +1,4 @@
-"""The workdir's files, and readers for those that several stages need."""
+"""The files that several stages read, and their readers. Each reader takes the result that holds it."""
 
 import dataclasses
 from pathlib import Path
@@ -7,33 +7,17 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sibe_jax.core.classifier.labels import labels_of
+from sibe_jax.store.results import Result
 
-TEXTS = "stages/texts.parquet"
-INDEX = "stages/index.npz"
-BELIEFS = "stages/beliefs.npy"
-EMBEDDED = "stages/embedded.npz"
-GRAPH = "stages/graph.npz"
-MODEL = "stages/sibegnn.npz"
-EMBEDDINGS = "stages/embeddings.npz"
-TREE = "stages/tree.npy"
-CUT = "stages/cut.npy"
-PARTITION = "stages/partition.npz"
-
-OUTPUTS = {
-    "ingest": ("corpus.parquet", TEXTS, INDEX),
-    "languages": (),
-    "finetune": ("classifier",),
-    "beliefs": (BELIEFS,),
-    "embed": (EMBEDDED,),
-    "graph": (GRAPH,),
-    "train": (MODEL, EMBEDDINGS, "losses.csv"),
-    "tree": (TREE,),
-    "cut": (CUT,),
-    "cluster": (PARTITION, "messages.parquet", "persona.npy", "belief.npy", "archetypes.csv"),
-    "prevalence": ("prevalence.csv",),
-    "profiles": ("profiles.csv",),
-    "report": ("report.html", "figures", "tables"),
-}
+CORPUS, TEXTS, INDEX = "corpus.parquet", "texts.parquet", "index.npz"
+ENCODED = "encoded.npz"
+BELIEFS = "beliefs.npy"
+EMBEDDED = "embedded.npz"
+GRAPH = "graph.npz"
+WEIGHTS, EMBEDDINGS, LOSSES = "sibegnn.npz", "embeddings.npz", "losses.csv"
+TREE = "tree.npy"
+CUT = "cut.npy"
+PARTITION, MESSAGES = "partition.npz", "messages.parquet"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +29,8 @@ class Index:
     # Only where the input has such a column; a group of -1 is unknown.
     beliefs: Int[np.ndarray, " messages"] | None = None
     groups: Int[np.ndarray, " messages"] | None = None
+    # Each message's place among the input's records, blank ones included.
+    rows: Int[np.ndarray, " messages"] | None = None
 
     @property
     def counts(self) -> Int[np.ndarray, " nodes"]:
@@ -82,24 +68,28 @@ def save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
     np.savez(path, allow_pickle=False, **arrays)
 
 
-def load_index(root: Path) -> Index:
-    arrays = load_arrays(root / INDEX)
+def load_index(corpus: Result) -> Index:
+    arrays = load_arrays(corpus / INDEX)
     return Index(nodes=int(arrays.pop("nodes")), **arrays)
 
 
-def load_texts(root: Path) -> list[str]:
+def load_texts(corpus: Result) -> list[str]:
     import pyarrow.parquet
 
-    return pyarrow.parquet.ParquetFile(root / TEXTS).read()["text"].to_pylist()
+    return pyarrow.parquet.ParquetFile(corpus / TEXTS).read()["text"].to_pylist()
 
 
-def load_node_texts(root: Path) -> list[str]:
-    return load_texts(root)[: load_index(root).nodes]
+def node_count(corpus: Result) -> int:
+    return corpus.facts["distinct_readable_texts"]
 
 
-def load_vectors(root: Path) -> Float[np.ndarray, "nodes width"]:
-    return load_array(root / EMBEDDED, "vectors")
+def load_node_texts(corpus: Result) -> list[str]:
+    return load_texts(corpus)[: node_count(corpus)]
 
 
-def load_node_labels(root: Path) -> Int[np.ndarray, " nodes"]:
-    return labels_of(np.load(root / BELIEFS)[: load_index(root).nodes])
+def load_vectors(embedded: Result) -> Float[np.ndarray, "nodes width"]:
+    return load_array(embedded / EMBEDDED, "vectors")
+
+
+def load_node_labels(corpus: Result, beliefs: Result) -> Int[np.ndarray, " nodes"]:
+    return labels_of(np.load(beliefs / BELIEFS)[: node_count(corpus)])

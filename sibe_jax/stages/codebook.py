@@ -11,15 +11,15 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sibe_jax.analysis.findings.sampling import Round, chances
-from sibe_jax.pipeline import files
+from sibe_jax.stages.beliefs import BELIEFS
+from sibe_jax.stages.cluster import load_labels
+from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.store.disk import key_of, read_record
-from sibe_jax.store.workdir import Workdir
+from sibe_jax.study import files
+from sibe_jax.study.study import Study
 
+RECORDS = "coding-"
 _SHEET, _ANSWERS = "coding-sheet-", "coding-answers-"
-
-
-def record_names(workdir: Workdir, prefix: str = _ANSWERS) -> list[str]:
-    return sorted(path.stem for path in (workdir / "stages").glob(f"{prefix}*.json"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +32,10 @@ class Frame:
     labels: Int[np.ndarray, " texts"]
 
     @classmethod
-    def load(cls, workdir: Workdir) -> "Frame":
-        root = workdir.root
-        archetypes = files.load_array(root / files.PARTITION, "labels").astype(np.int64)
-        copies = files.load_index(root).counts
-        return cls(files.load_node_texts(root), copies, archetypes, files.load_node_labels(root))
+    def load(cls, study: Study) -> "Frame":
+        corpus = corpus_of(study)
+        copies, labels = files.load_index(corpus).counts, files.load_node_labels(corpus, study[BELIEFS])
+        return cls(files.load_node_texts(corpus), copies, load_labels(study).astype(np.int64), labels)
 
     def identity(self) -> str:
         """Of the content, so that it outlasts a new order of rows or a new version of Parquet."""
@@ -57,16 +56,17 @@ class Coded:
 
 
 class Codebook:
-    def __init__(self, workdir: Workdir, frame: Frame) -> None:
+    def __init__(self, study: Study) -> None:
+        workdir, frame = study.workdir, Frame.load(study)
         self.workdir, self.frame, self._corpus = workdir, frame, frame.identity()
         self._rounds: dict[str, Round] = {}
         # Each item's sheet and row.
         self.items: dict[str, tuple[str, int]] = {}
         self.items_of_other_corpora: set[str] = set()
-        for name in record_names(workdir, _SHEET):
+        for name in workdir.record_names(_SHEET):
             self._open_sheet(name, self._read(name))
         # Oldest first: a `path`, its default `coder`, and `answers` of item, coder, question and value.
-        self.readings = [self._read(name) for name in record_names(workdir)]
+        self.readings = [self._read(name) for name in workdir.record_names(_ANSWERS)]
 
     def _read(self, name: str) -> dict[str, Any]:
         remedy = "restore it, or move it away and repeat the `sibe sample` or `sibe coded` that wrote it"
@@ -97,7 +97,9 @@ class Codebook:
         return list(record["items"])
 
     def add_reading(self, path: str, coder: str, answers: Sequence[Sequence[Any]]) -> str:
-        last = max((int(name.removeprefix(_ANSWERS)) for name in record_names(self.workdir)), default=0)
+        last = max(
+            (int(name.removeprefix(_ANSWERS)) for name in self.workdir.record_names(_ANSWERS)), default=0
+        )
         self.readings.append({"path": path, "coder": coder, "answers": list(answers)})
         self.workdir.write(name := f"{_ANSWERS}{last + 1:06d}", self.readings[-1])
         return f"stages/{name}.json"

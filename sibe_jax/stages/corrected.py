@@ -7,7 +7,7 @@ import numpy as np
 from sibe_jax.analysis.findings import agreement
 from sibe_jax.analysis.findings.estimates import CodedShares
 from sibe_jax.analysis.findings.sheets import BELIEF, FIT
-from sibe_jax.pipeline.codebook import Codebook, Coded, Frame
+from sibe_jax.stages.codebook import Codebook, Coded, Frame
 
 Row = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""A study: its settings, its models, and which of a workdir's results are its own."""
