@@ -1,18 +1,36 @@
 """The paper's Table 4, counting every message."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
+from sibe_jax.analysis.privacy import for_readers, mask, mask_name
 from sibe_jax.corpus.cleaning import word_count
 
 _KEYWORDS_IN_NAME = 3
+# Anything longer is a code, or words run together.
+LONGEST_KEYWORD = 30
 
 
 def default_name(archetype: int, keywords: list[str]) -> str:
     return ", ".join(keywords[:_KEYWORDS_IN_NAME]) or f"archetype {archetype}"
+
+
+def shareable_row(
+    row: dict[str, Any], show_slurs: bool, allowed: Container[str] | None = None
+) -> dict[str, Any]:
+    """A row of `archetype_table` as others may see it, with only the `allowed` keywords if any are given.
+
+    The row may have been stored before a mask was known, so its keywords are checked again.
+    """
+    found = [word for word in row["keywords"].split(", ") if word]
+    safe = [word for word in found if len(word) <= LONGEST_KEYWORD and mask(word) == word]
+    kept = [for_readers(word, show_slurs) for word in safe if allowed is None or word in allowed]
+    is_default = row["name"] == default_name(row["archetype"], found)
+    name = default_name(row["archetype"], kept) if is_default else mask_name(row["name"], show_slurs)
+    return row | {"name": name, "keywords": ", ".join(kept)}
 
 
 def archetype_table(

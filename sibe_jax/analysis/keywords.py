@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from sibe_jax.analysis import stop_words
+from sibe_jax.analysis.archetype_table import LONGEST_KEYWORD
 from sibe_jax.analysis.privacy import MASKS, mask
 from sibe_jax.corpus.cleaning import UNSPACED_LETTER
 
@@ -139,7 +140,7 @@ def _words(chunk: str) -> Iterator[str]:
 
 
 def _is_content(word: str) -> bool:
-    is_word = len(word) > 1 and any(map(str.isalpha, word))
+    is_word = 1 < len(word) <= LONGEST_KEYWORD and any(map(str.isalpha, word))
     return is_word and word not in stop_words.ENGLISH and not _GRAMMAR.search(word)
 
 

@@ -53,6 +53,13 @@ def survey(texts: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def main_languages(texts: Sequence[str]) -> list[str]:
+    """Those that a fair share of the texts are in."""
+    counts = survey(texts)["languages"]
+    enough = max(_FEWEST_TEXTS, _SHARE_OF_IDENTIFIED * sum(counts.values()))
+    return [language for language, count in counts.items() if count >= enough]
+
+
 def warnings(
     survey: dict[str, Any], config: Config, classifier_name: str | None, encodes: bool = True
 ) -> list[str]:

@@ -1,6 +1,6 @@
 """Has a language model label a sample of messages, for use as --labelled.
 
-It sends their text to the endpoint that you name, with contact details masked.
+It sends their text to the endpoint that you name, with contact details and senders' names masked.
 
 Example: sibe label --input=result.json --endpoint=http://localhost:8080/v1 --model=NAME --output=labels.csv
 """

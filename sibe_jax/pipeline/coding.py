@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sibe_jax.analysis.archetype_table import shareable_row
 from sibe_jax.analysis.findings import agreement
 from sibe_jax.analysis.findings.sampling import draw
 from sibe_jax.analysis.findings.sheets import (
@@ -18,7 +19,7 @@ from sibe_jax.analysis.findings.sheets import (
     sheet_files,
     write_sheet,
 )
-from sibe_jax.analysis.privacy import mask, mask_name
+from sibe_jax.analysis.privacy import for_readers
 from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.corpus import list_files
 from sibe_jax.corpus.columns import normal_name
@@ -29,7 +30,9 @@ from sibe_jax.pipeline import opening
 from sibe_jax.pipeline.commands import Paths, published
 from sibe_jax.stages.cluster import CLUSTER
 from sibe_jax.stages.codebook import Codebook
+from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.stages.prevalence import PREVALENCE
+from sibe_jax.study import files
 from sibe_jax.study.study import Study
 
 PER_ARCHETYPE = 50
@@ -61,12 +64,12 @@ def sample(workdir: str | Path, output: str | Path, per_archetype: int = PER_ARC
         random = np.random.default_rng([study.config.seed, per_archetype, *state.digest()])
         most = min(per_archetype, len(wanted))
         design = draw(frame.archetypes, frame.labels, frame.copies, wanted, most, random)
-        about = [
-            {"archetype": mask_name(row["name"]), "keywords": mask(row["keywords"])}
-            for row in study[CLUSTER].facts["archetypes"]
-        ]
+        show_slurs = study.config.report.show_slurs
+        shown = (shareable_row(row, show_slurs) for row in study[CLUSTER].facts["archetypes"])
+        about = [{"archetype": row["name"], "keywords": row["keywords"]} for row in shown]
+        texts = files.load_masked_texts(corpus_of(study))
         rows = [
-            {"item": item, "text": mask(frame.texts[text]), **about[frame.archetypes[text]]}
+            {"item": item, "text": for_readers(texts[text], show_slurs), **about[frame.archetypes[text]]}
             for item, text in zip(book.add_sheet(design), design.drawn, strict=True)
         ]
     output.parent.mkdir(parents=True, exist_ok=True)

@@ -67,7 +67,7 @@ def compare(workdir: str | Path, recipe: Recipe, narratives: str | Path | None =
 
 def _compare(study: Study, references: tuple[list[str], list[str]] | None, out: Path) -> str:
     config, corpus = study.config, corpus_of(study)
-    index, texts = files.load_index(corpus), files.load_node_texts(corpus)
+    index, texts = files.load_index(corpus), files.load_masked_texts(corpus)
     sample, groups = sample_of(index.nodes, config.seed), index.node_groups()
     scorer = Scorer(
         [texts[i] for i in sample],

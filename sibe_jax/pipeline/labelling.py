@@ -7,6 +7,8 @@ import numpy as np
 from sibe_jax.analysis.labelling.endpoint import Endpoint
 from sibe_jax.analysis.labelling.labeller import CACHE_NAME, label_texts, outcomes
 from sibe_jax.analysis.labelling.prompt import choose_examples
+from sibe_jax.analysis.languages import main_languages
+from sibe_jax.analysis.privacy.mentions import mask_mentions
 from sibe_jax.corpus import ReadOptions, distinct_texts, read_labelled
 from sibe_jax.corpus.labelled import MODEL_MARK, SOURCE_COLUMN
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
@@ -34,13 +36,16 @@ def label(
     if output.exists():
         raise InputError(f"{output} exists, and may hold corrections: choose another name, or delete it.")
     shown = choose_examples(read_labelled(examples, options), shots, seed=0) if examples else []
-    table = read_for_output(inputs, output, options).table
+    corpus = read_for_output(inputs, output, options)
+    table = corpus.table
     distinct = distinct_texts(table["text"].to_pylist())
     if not distinct.texts:
         raise InputError("The input has no messages with anything to read.")
     chosen = np.random.default_rng(0).permutation(len(distinct.texts))[:sample]
+    sent = _without_senders([*(text for text, _ in shown), *distinct.texts], corpus.sender_names)
+    shown = [(text, answer) for text, (_, answer) in zip(sent, shown, strict=False)]
     verdicts = label_texts(
-        [distinct.texts[i] for i in chosen], endpoint, model, shown, output.parent / CACHE_NAME
+        [sent[len(shown) + i] for i in chosen], endpoint, model, shown, output.parent / CACHE_NAME
     )
     firsts = np.unique(distinct.index, return_index=True)[1][-len(distinct.texts) :]
     # The run that reads this file applies its --text_column to it too.
@@ -56,3 +61,8 @@ def label(
         f"Of {len(rows):,} texts drawn from {len(distinct.texts):,}: {outcomes(verdicts)}. {flagged:,} are"
         f" conspiratorial.\nWrote {output}, which --labelled reads as model-labelled."
     )
+
+
+def _without_senders(texts: list[str], names: set[str]) -> list[str]:
+    masked = mask_mentions(texts, names, main_languages(texts)) if names else {}
+    return [masked.get(place, text) for place, text in enumerate(texts)]

@@ -128,6 +128,8 @@ class ClusterSettings(Settings, frozen=True):
 
 class ReportSettings(Settings, frozen=True):
     text: bool = True
+    # In keywords, names, examples and the coders' sheet.
+    show_slurs: bool = False
     # For each archetype, on each side of the belief divide.
     examples: int = Field(default=3, ge=0, le=50)
     # A LIWC-style .dic file; empty for the shipped lexicon.

@@ -39,7 +39,7 @@ def load_scorer(study: Study) -> "Scorer":
 
     corpus = corpus_of(study)
     index, beliefs = files.load_index(corpus), files.load_node_labels(corpus, study[BELIEFS])
-    texts, vectors = files.load_node_texts(corpus), files.load_vectors(study[EMBED])
+    texts, vectors = files.load_masked_texts(corpus), files.load_vectors(study[EMBED])
     return Scorer(texts, index.counts, vectors, beliefs, index.node_groups(), study.config.seed)
 
 

@@ -2,13 +2,17 @@
 
 import dataclasses
 import hashlib
+from collections import UserList
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from sibe_jax.analysis.languages import main_languages
+from sibe_jax.analysis.privacy.mentions import mask_mentions
 from sibe_jax.corpus import Corpus, ReadOptions, list_files, read_corpus
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log, log_dropped
@@ -80,15 +84,30 @@ def _check_outside_results(study: Study, sources: Sequence[Path], given: Sequenc
 
 def _write(out: Path, corpus: Corpus) -> Facts:
     texts, index = index_as_bytes(corpus.table)
-    index = dataclasses.replace(index, rows=corpus.rows)
+    index = dataclasses.replace(index, rows=corpus.rows, authors=corpus.authors)
     pyarrow.parquet.write_table(corpus.table, out / files.CORPUS, row_group_size=BATCH_TEXTS)
     schema = pa.schema({"text": pa.large_string()})
     with pyarrow.parquet.ParquetWriter(out / files.TEXTS, schema) as writer:
         for start in range(0, len(texts), BATCH_TEXTS):
             writer.write(pa.record_batch([texts[start : start + BATCH_TEXTS]], schema=schema))
+    if corpus.sender_names:
+        _write_masked(out / files.MASKED, _Decoded(texts[: index.nodes]), corpus.sender_names)
     arrays = {name: np.asarray(x) for name, x in dataclasses.asdict(index).items() if x is not None}
     files.save_arrays(out / files.INDEX, arrays)
     return _describe(corpus, index) | {"texts_digest": texts_digest(texts)}
+
+
+class _Decoded(UserList):
+    """Decodes a text when it is read, since a corpus's strings can take four times its bytes."""
+
+    def __getitem__(self, place: Any) -> str:  # type: ignore[override]
+        return self.data[place].decode()
+
+
+def _write_masked(path: Path, texts: Sequence[str], names: set[str]) -> None:
+    masked = mask_mentions(texts, names, main_languages(texts))
+    schema = pa.schema({"node": pa.int64(), "text": pa.large_string()})
+    pyarrow.parquet.write_table(pa.table([list(masked), list(masked.values())], schema=schema), path)
 
 
 def _describe(corpus: Corpus, index: Index) -> Facts:

@@ -1,12 +1,12 @@
 """Each archetype's words by a lexicon's categories, and its discourse features."""
 
-import importlib.util
 import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sibe_jax.analysis.empath_file import empath_file
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.writer import on_writer
 from sibe_jax.stages.cluster import CLUSTER, load_labels
@@ -30,10 +30,7 @@ def _lexicon_file(study: Study) -> Path:
     """A user's file is checked once and copied, so that the workdir outlasts the original."""
     name = study.config.report.lexicon
     if not name:
-        # Only its data is used: importing it would load an HTTP client.
-        if (package := importlib.util.find_spec("empath")) is None:
-            raise InputError("The default lexicon is missing: `pip install empath`, or give --lexicon.")
-        return Path(str(package.origin)).parent / "data" / "categories.tsv"
+        return empath_file()
     given = Path(name)
     copy = study.workdir / f"stages/lexicon-{key_of(name)[:8]}{given.suffix.lower()}"
     if not given.is_file() and not copy.is_file():

@@ -33,7 +33,7 @@ def contents_of(study: Study) -> "Contents":
     from sibe_jax.analysis.report.contents import Sources, gather
 
     corpus = corpus_of(study)
-    index, texts = files.load_index(corpus), files.load_texts(corpus)
+    index = files.load_index(corpus)
     columns = ["chat", "date", "belief", "archetype"]
     table = pyarrow.parquet.ParquetFile(study[CLUSTER] / files.MESSAGES).read(columns)
     chats = table["chat"].combine_chunks().dictionary_encode()
@@ -41,14 +41,14 @@ def contents_of(study: Study) -> "Contents":
         chats.dictionary.to_pylist(),
         chats.indices.to_numpy(),
         table["date"].to_numpy().astype("datetime64[D]"),
-        np.array(list(map(word_count, texts)))[index.text_of],
+        np.array(list(map(word_count, files.load_texts(corpus))))[index.text_of],
         table["belief"].to_numpy(),
         table["archetype"].to_numpy(),
     )
     sources = Sources(
         _reported(study),
         messages,
-        texts[: index.nodes],
+        files.load_masked_texts(corpus),
         index.counts,
         load_labels(study),
         np.load(study[BELIEFS] / files.BELIEFS)[: index.nodes],

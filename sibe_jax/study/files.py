@@ -10,6 +10,8 @@ from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.store.results import Result
 
 CORPUS, TEXTS, INDEX = "corpus.parquet", "texts.parquet", "index.npz"
+# The texts that mention a sender, with that name masked.
+MASKED = "masked.parquet"
 ENCODED = "encoded.npz"
 BELIEFS = "beliefs.npy"
 EMBEDDED = "embedded.npz"
@@ -31,6 +33,8 @@ class Index:
     groups: Int[np.ndarray, " messages"] | None = None
     # Each message's place among the input's records, blank ones included.
     rows: Int[np.ndarray, " messages"] | None = None
+    # A number for each sender that says nothing of who they are; -1 is unknown.
+    authors: Int[np.ndarray, " messages"] | None = None
 
     @property
     def counts(self) -> Int[np.ndarray, " nodes"]:
@@ -85,6 +89,18 @@ def node_count(corpus: Result) -> int:
 
 def load_node_texts(corpus: Result) -> list[str]:
     return load_texts(corpus)[: node_count(corpus)]
+
+
+def load_masked_texts(corpus: Result) -> list[str]:
+    """The nodes' texts with senders' names masked: the start of all that others will see."""
+    import pyarrow.parquet
+
+    texts = load_node_texts(corpus)
+    if MASKED in corpus.digests:
+        masked = pyarrow.parquet.ParquetFile(corpus / MASKED).read().to_pydict()
+        for node, text in zip(masked["node"], masked["text"], strict=True):
+            texts[node] = text
+    return texts
 
 
 def load_vectors(embedded: Result) -> Float[np.ndarray, "nodes width"]:

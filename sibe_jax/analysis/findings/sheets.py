@@ -32,7 +32,7 @@ INSTRUCTIONS = f"""\
 How to code these messages
 
 Work alone, and judge each message by its text only. Some messages may be offensive.
-Links, handles and contact details are masked.
+Links, contact details and senders' names are masked, and slurs may be starred out.
 
 1. Under "conspiratorial", write yes if the message puts forward or endorses a conspiracy theory, and \
 no if not.

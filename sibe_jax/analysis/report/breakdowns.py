@@ -65,14 +65,15 @@ class Periods(Breakdown):
     undated: int
 
 
-def by_chat(messages: Messages, k: int) -> Chats:
+def by_chat(messages: Messages, k: int, show_slurs: bool = False) -> Chats:
     sizes = np.bincount(messages.chats, minlength=len(messages.chat_names)).tolist()
     order = sorted(range(len(sizes)), key=lambda chat: (-sizes[chat], messages.chat_names[chat]))
     groups = np.argsort(order)[messages.chats]
     first, last = np.full((2, len(order)), "NaT", "datetime64[D]")
     np.fmin.at(first, groups, messages.days)
     np.fmax.at(last, groups, messages.days)
-    names = _told_apart([shortened(mask_chat(messages.chat_names[i]), _LONGEST_CHAT_NAME) for i in order])
+    masked = (mask_chat(messages.chat_names[chat], show_slurs) for chat in order)
+    names = _told_apart([shortened(name, _LONGEST_CHAT_NAME) for name in masked])
     words = np.bincount(groups, messages.words).astype(np.int64)
     return Chats(names, *_counts(messages, groups, len(order), k), words, first, last)
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.analysis.archetype_table import default_name
+from sibe_jax.analysis.archetype_table import shareable_row
 from sibe_jax.analysis.keywords import tokenize
-from sibe_jax.analysis.privacy import mask, mask_name
+from sibe_jax.analysis.privacy import for_readers
 from sibe_jax.analysis.report.breakdowns import Chats, Messages, Periods, by_chat, by_period
 from sibe_jax.analysis.report.examples import Example, typical_examples
 from sibe_jax.analysis.report.layout import lay_out, sample_for_map
@@ -22,7 +22,7 @@ from sibe_jax.core.vectors import centroids
 # Without message text, a keyword must be in this many distinct texts: a rarer one could point to its author.
 FEWEST_TEXTS_FOR_A_KEYWORD = 5
 # These keep the page under 15 MB in any script, at any number of archetypes and examples.
-_LONGEST_EXAMPLE, _CHARACTERS_OF_EXAMPLES, _LONGEST_HOVER, _LONGEST_KEYWORD = 420, 500_000, 180, 40
+_LONGEST_EXAMPLE, _CHARACTERS_OF_EXAMPLES, _LONGEST_HOVER = 420, 500_000, 180
 _MOST_KEYWORDS = 50
 
 
@@ -32,6 +32,7 @@ class Sources:
 
     metrics: dict[str, Any]
     messages: Messages
+    # With senders' names masked already.
     texts: Sequence[str]
     copies: Int[np.ndarray, " texts"]
     labels: Int[np.ndarray, " texts"]
@@ -40,6 +41,10 @@ class Sources:
     features: Float[np.ndarray, "texts features"]
     linkage: Float[np.ndarray, "merges 4"]
     losses: dict[str, list[float]]
+
+    @property
+    def show_slurs(self) -> bool:
+        return self.metrics["config"]["report"]["show_slurs"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +102,7 @@ def gather(sources: Sources) -> Contents:
         archetype_colours(drawn.anchors),
         _examples(sources, k, config["report"]["examples"]) if with_text else [],
         sources.features.std(0),
-        by_chat(sources.messages, k),
+        by_chat(sources.messages, k, sources.show_slurs),
         by_period(sources.messages, k),
         drawn,
         top_of_tree(sources.linkage, sources.labels),
@@ -109,12 +114,10 @@ def _archetypes(sources: Sources, shares: list[dict[str, Any]], with_text: bool)
     shared = None if with_text else _shared_words(sources.texts)
     rows, total = [], sum(row["messages"] for row in sources.metrics["archetypes"])
     for row, share in zip(sources.metrics["archetypes"], shares, strict=True):
-        found = [word for word in row["keywords"].split(", ") if word]
-        kept = [shortened(mask(word), _LONGEST_KEYWORD) for word in found if shared is None or word in shared]
-        is_default = row["name"] == default_name(row["archetype"], found)
-        name = default_name(row["archetype"], kept) if is_default else mask_name(row["name"])
-        rows.append(row | share | {"corpus_share": row["messages"] / total, "name": name})
-        rows[-1]["keywords"] = kept[:_MOST_KEYWORDS]
+        shown = shareable_row(row, sources.show_slurs, shared)
+        keywords = shown["keywords"].split(", ")[:_MOST_KEYWORDS] if shown["keywords"] else []
+        own = {"corpus_share": row["messages"] / total, "name": shown["name"], "keywords": keywords}
+        rows.append(row | share | own)
     return rows
 
 
@@ -132,7 +135,9 @@ def _examples(sources: Sources, k: int, count: int) -> list[tuple[list[Example],
 
     def of(members: np.ndarray) -> list[Example]:
         facts = distances, sources.probabilities, sources.copies
-        return typical_examples(sources.texts, np.flatnonzero(members), *facts, count, length)
+        return typical_examples(
+            sources.texts, np.flatnonzero(members), *facts, count, length, sources.show_slurs
+        )
 
     return [(of((labels == n) & ~believes), of((labels == n) & believes)) for n in range(k) if count]
 
@@ -146,12 +151,12 @@ def _map(sources: Sources, with_text: bool, seed: int) -> Map:
         # Where it is densest: the middle of an archetype that is drawn in two parts is in neither.
         its = places[labels == archetype][:300]
         anchors.append(its[np.quantile(np.linalg.norm(its[:, None] - its, axis=2), 0.3, axis=1).argmin()])
-    texts = [_hover(sources.texts[text]) for text in drawn.tolist()] if with_text else []
+    texts = [_hover(sources.texts[text], sources.show_slurs) for text in drawn.tolist()] if with_text else []
     return Map(places, labels, labels_of(sources.probabilities[drawn]), texts, np.array(anchors))
 
 
-def _hover(text: str) -> str:
-    text = shortened(mask(text), _LONGEST_HOVER)
+def _hover(text: str, show_slurs: bool) -> str:
+    text = shortened(for_readers(text, show_slurs), _LONGEST_HOVER)
     # The page spends up to six bytes on a character, and one on most English ones.
     size = len(text.encode()) + 5 * text.count("<") + text.count('"') + text.count("\\")
     return shortened(text, len(text) * 250 // size) if size > 250 else text

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from sibe_jax.analysis.privacy import mask
+from sibe_jax.analysis.privacy import for_readers
 from sibe_jax.analysis.report.wording import shortened
 
 _CANDIDATES_FOR_EACH = 8
@@ -28,6 +28,7 @@ def typical_examples(
     copies: Int[np.ndarray, " texts"],
     count: int,
     length: int,
+    show_slurs: bool = False,
 ) -> list[Example]:
     """The members nearest their archetype's centre, among the half whose label is surest.
 
@@ -43,7 +44,7 @@ def typical_examples(
     for tried, member in enumerate(ranked.tolist()):
         if len(chosen) == count or (tried >= _CANDIDATES_FOR_EACH * count and len(chosen | spare) >= count):
             break
-        text = shortened(mask(texts[member]), length)
+        text = shortened(for_readers(texts[member], show_slurs), length)
         words = set(text.casefold().split())
         if any(len(words & other) > _MOST_OVERLAP * min(len(words), len(other)) for other in seen):
             spare.setdefault(text, member)

@@ -18,8 +18,8 @@ from sibe_jax.bin.sibe import main
 MARKUP = "</script><script>document.title=1</script><!-- {{7*7}} <b>@x $x$ \\input{x} 50% &amp;"
 NAME = "<i>$\\x$</i> {{7*7}} &_# المياه 渡轮"
 CHATS = ["=1+1", "<script>$\\x$ {{7*7}}", "مجموعة jane.roe@postbox.org", "Вода +65 9123 4567"]
-CONTACTS = "jane.roe@postbox.org +65 9123 4567 @donna_k t.me/secretclub"
-PRIVATE = re.compile("jane|postbox|9123 4567|donna|secretclub|Quentin|user777")
+CONTACTS = "jane.roe@postbox.org +65 9123 4567 @donna_k t(.)me/secretclub 0x" + "5ab7" * 10 + " kikes"
+PRIVATE = re.compile("jane|postbox|9123 4567|donna|secretclub|Quentin|user777|5ab75ab7|kikes", re.IGNORECASE)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def finished(synthetic, tiny_model, tmp_path_factory):
         writer = csv.writer(file)
         writer.writerow(["text", "label", "chat", "date", "from", "from_id"])
         for n, (text, belief) in enumerate(zip(synthetic.texts, synthetic.beliefs, strict=True)):
-            text = f"{text} {[CONTACTS, MARKUP, f'rareword{n}'][n % 3]}"
+            text = f"{text} {[CONTACTS, MARKUP, f'rareword{n} said quentin'][n % 3]}"
             date = f"2021-{1 + n % 2 * 2:02}-{1 + n % 15:02}"
             writer.writerow([text, belief, CHATS[n % 4], date, "Quentin", "user777"])
     model, workdir = tiny_model("distilbert"), f"--workdir={folder / 'run'}"
@@ -72,10 +72,9 @@ def test_an_empty_month_has_no_share_and_half_a_month_is_marked(finished, synthe
 
 
 def test_no_author_contact_or_local_path_is_published(finished):
-    texts = published(finished) | {
-        "archetypes.csv": (finished / "archetypes.csv").read_text(encoding="utf-8")
-    }
-    assert "[e-mail] [phone] [handle] [link]" in texts["report.html"]
+    texts = published(finished)
+    assert "[e-mail] [phone] [handle] [link] [account] k****" in texts["report.html"]
+    assert "Content notice" in texts["report.html"] and "said [name]" in texts["report.html"]
     for name, text in texts.items():
         assert not PRIVATE.search(text), name
         assert finished.parent.parent.name not in text, name
