@@ -25,7 +25,10 @@ def linear_probe(space: Space, beliefs: Int[np.ndarray, " points"], seed: int) -
     x, y = space.points[space.sample].astype(np.float64), beliefs[space.sample]
     x = (x - x.mean(0)) / np.maximum(x.std(0), 1e-12)
     scores = []
-    with warnings.catch_warnings(), sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+    with (
+        warnings.catch_warnings(),
+        sklearn.config_context(assume_finite=True, skip_parameter_validation=True),
+    ):
         # The ranking settles long before the coefficients do.
         warnings.simplefilter("ignore", ConvergenceWarning)
         for train, test in StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(x, y):
@@ -65,6 +68,8 @@ def _nearest(distances: Float[np.ndarray, "rows points"], count: int) -> tuple[n
 
 
 def _auc(labels: Int[np.ndarray, " points"], scores: Float[np.ndarray, " points"]) -> float:
-    """Mann and Whitney's U as a share of the pairs. scikit-learn's checks would take longer than the probe."""
+    """Mann and Whitney's U as a share of the pairs. scikit-learn's checks would outlast the probe."""
     ones = int(labels.sum())
-    return float((rankdata(scores)[labels == 1].sum() - ones * (ones + 1) / 2) / (ones * (len(labels) - ones)))
+    return float(
+        (rankdata(scores)[labels == 1].sum() - ones * (ones + 1) / 2) / (ones * (len(labels) - ones))
+    )
