@@ -20,10 +20,9 @@ class Training(NamedTuple):
     epochs: Epochs
 
 
-def everyday_texts() -> list[str]:
-    """Returns the shipped, model-written messages. None of them is conspiratorial."""
-    lines = EVERYDAY_FILE.read_text(encoding="utf-8").splitlines()
-    return [line for line in lines if not line.startswith("# ")]
+def read_messages(path: Path) -> list[str]:
+    """Returns the file's lines, without its comments."""
+    return [line for line in path.read_text(encoding="utf-8").splitlines() if not line.startswith("# ")]
 
 
 def with_everyday(training: Training, share: float, seed: int, labelled: Sequence[str]) -> Training:
@@ -34,7 +33,7 @@ def with_everyday(training: Training, share: float, seed: int, labelled: Sequenc
     One that is among the `labelled` texts, which include the validation texts, is left out.
     """
     known = set(labelled)
-    pool = [text for text in everyday_texts() if text not in known]
+    pool = [text for text in read_messages(EVERYDAY_FILE) if text not in known]
     if not share or not pool:
         return training
     wanted = [math.ceil(share * len(batch)) for epoch in training.epochs for batch in epoch]
