@@ -9,13 +9,11 @@ from jaxtyping import Float, Int
 
 from sibe_jax.analysis.report.tables import TITLES, to_row, write_tables
 from sibe_jax.analysis.scoring.scores import Scorer, Undefined, to_json
-from sibe_jax.core.archetypes.hierarchy import Hierarchy, Labels
-from sibe_jax.core.archetypes.partition import find_archetypes
+from sibe_jax.core.archetypes.hierarchy import Labels
 from sibe_jax.core.archetypes.space import sample_of
 from sibe_jax.core.features import affect
-from sibe_jax.core.gnn.problem import prepare
-from sibe_jax.core.gnn.train import train
-from sibe_jax.core.graph.build import Graph, build_graph, evidence_of
+from sibe_jax.core.fit import Fit
+from sibe_jax.core.gnn.losses import SimilarityReconstruction
 from sibe_jax.core.vectors import renumber, unit_rows
 from sibe_jax.corpus import ReadOptions, read_corpus
 from sibe_jax.errors import InputError
@@ -101,18 +99,10 @@ def _candidates(
 ) -> Iterator[tuple[str, Points, Iterator[Clustering] | list[Clustering]]]:
     """Each space's name and points, and the clusterings made in it."""
     config, fit, persona, labels = study.config, on_graph(study), load_persona(study), load_labels(study)
-    x, beliefs, graph = fit.vectors, fit.beliefs, fit.graph
-    k, random = int(labels.max()) + 1, np.random.default_rng(config.seed)
+    k, random, beliefs = int(labels.max()) + 1, np.random.default_rng(config.seed), fit.beliefs
 
     def sampled(method: str, labels: Labels) -> list[Clustering]:
         return [Clustering(method, renumber(labels[sample]))]
-
-    def control(points: Points, graph: Graph) -> list[Clustering]:
-        hierarchy = Hierarchy(points, config.cluster.pca_variance, config.seed)
-        return sampled(
-            "control: archetypes",
-            find_archetypes(points, hierarchy, config.cluster, evidence_of(graph, x)).labels,
-        )
 
     yield "SiBeGNN", persona, sampled("archetypes", labels)
     yield "SiBeGNN", persona, baselines(persona, texts, sample, k, config)
@@ -120,19 +110,18 @@ def _candidates(
     yield "encoder", encoded, baselines(encoded, texts, sample, k, config)
     yield "SiBeGNN", persona, sampled("control: random partition", random.permutation(labels))
     yield "labels", beliefs[:, None].astype(np.float32), sampled("control: labels alone", beliefs)
-    problem = prepare(graph, x, beliefs, config.gnn)
-    untrained = train(problem, config.gnn.model_copy(update={"epochs": 0}), config.seed).persona
-    yield "untrained network", untrained, control(untrained, graph)
-    if problem.smoothed is not None:
-        yield (
-            "smoothed inputs, no network",
-            fetch(problem.smoothed),
-            control(fetch(problem.smoothed), graph),
-        )
-    shuffled = random.permutation(beliefs)
-    graph = build_graph(x, shuffled, config.graph, config.gnn.weighted)[0]
-    blind = train(prepare(graph, x, shuffled, config.gnn), config.gnn, config.seed).persona
-    yield "shuffled labels", blind, control(blind, graph)
+    for space, control in _controls(fit, random.permutation(beliefs)):
+        yield space, control.persona, sampled("control: archetypes", control.archetypes)
+
+
+def _controls(fit: Fit, shuffled: Int[np.ndarray, " nodes"]) -> Iterator[tuple[str, Fit]]:
+    """Stage 2 without its training, without its network, and without true beliefs."""
+    config = fit.config
+    yield "untrained network", fit.variant(config.override({"gnn.epochs": 0}))
+    if config.gnn.recon_target == "similarity":
+        smoothed = SimilarityReconstruction(config.gnn.smoothing_hops).target(fit.problem.data)
+        yield "smoothed inputs, no network", fit.variant(config, fetch(smoothed))
+    yield "shuffled labels", Fit(fit.vectors, shuffled, config)
 
 
 def _write_methods(stem: Path, rows: list[tuple[dict[str, str], dict, str]], sampled: int, nodes: int) -> str:
