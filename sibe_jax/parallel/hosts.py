@@ -26,7 +26,8 @@ def count() -> int:
 
 
 def index() -> int:
-    return sys.modules["jax"].process_index() if coordinator_link() else 0
+    """This host's --host_id. On a TPU, `jax.process_index()` follows the wiring instead, and may differ."""
+    return sys.modules["jax._src.distributed"].global_state.process_id if coordinator_link() else 0
 
 
 def is_writer() -> bool:

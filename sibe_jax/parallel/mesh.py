@@ -91,4 +91,6 @@ def join_shares(share: Shaped[np.ndarray, "share width"], rows: int) -> Shaped[n
     padded = np.pad(share, ((0, -(-rows // hosts.count()) - len(share)), (0, 0)))
     # Unlike a collective, a barrier waits for however long the slowest host takes.
     hosts.barrier("shares")
-    return multihost_utils.process_allgather(padded).swapaxes(0, 1).reshape(-1, share.shape[1])[:rows]
+    # They come in JAX's order of the processes, which need not be the hosts'.
+    shares, senders = multihost_utils.process_allgather((padded, np.int32(hosts.index())))
+    return shares[senders.argsort()].swapaxes(0, 1).reshape(-1, share.shape[1])[:rows]

@@ -17,10 +17,17 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 
 @functools.cache
 def enable_compilation_cache() -> None:
-    """Keeps compiled programs between runs, unless the user has set JAX's cache up already."""
+    """Names the devices, and keeps compiled programs between runs unless the user has set that up already.
+
+    Only host 0 writes JAX's cache. In a folder of its own, a rerun would leave the others compiling without
+    it, which on GPUs they wait for. So several hosts cache only in a shared folder that the user names.
+    """
     import jax
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    from sibe_jax.parallel.devices import announce_devices
+
+    announce_devices()
+    if jax.config.values["jax_compilation_cache_dir"] is None and jax.process_count() == 1:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("sibe-jax") / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -2,22 +2,26 @@
 
 import ipaddress
 import json
+import os
 import socket
+from unittest import mock
 
 import jax
 import pytest
 
 from sibe_jax import InputError
-from sibe_jax.parallel import launch
+from sibe_jax.parallel import devices, launch
 from sibe_jax.parallel.joining import connect
 from sibe_jax.parallel.process import profiled
 from tests.support.processes import free_address, outputs_of, run_together
 
 PRELUDE = """
 import json, os, sys, psutil
+from unittest import mock
 from sibe_jax import InputError
 from sibe_jax.parallel import hosts
 from sibe_jax.parallel.joining import connect
+from sibe_jax.parallel.process import enable_compilation_cache
 
 def listening():
     return [c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
@@ -26,7 +30,9 @@ def listening():
 
 def on_two_hosts(body):
     address = free_address()
-    script = f"{PRELUDE}\nwith connect({address!r}, '2', sys.argv[1]):{body}"
+    script = (
+        f"{PRELUDE}\nimport jax\nwith connect({address!r}, '2', sys.argv[1]), jax.thread_guard(True):{body}"
+    )
     return address, [["-c", script, host] for host in (0, 1)]
 
 
@@ -52,6 +58,12 @@ def test_hosts_meet_share_and_listen_only_on_loopback():
     seen["told"] = hosts.from_writer({"by": sys.argv[1]})
     seen["fetched"] = fetch(place(rows[:4], "batches")).tolist()
     seen["joined"] = join_shares(rows[hosts.index() :: 2], 5).tolist()
+    # As on a TPU, whose order of processes is not the hosts'.
+    with mock.patch.object(hosts, "index", lambda: 1 - jax.process_index()):
+        assert (join_shares(rows[hosts.index() :: 2], 5) == rows).all()
+    jax.config.update("jax_compilation_cache_dir", None)
+    enable_compilation_cache()
+    assert jax.config.jax_compilation_cache_dir is None
     print(json.dumps([seen, listening()]))
 """)
     found = [json.loads(text.splitlines()[-1]) for text in outputs_of(commands, devices=2)]
@@ -62,6 +74,27 @@ def test_hosts_meet_share_and_listen_only_on_loopback():
     assert int(address.split(":")[1]) in [port for _, port in found[0][1]]
     for name, _ in found[0][1] + found[1][1]:
         assert ipaddress.ip_address(name.removeprefix("::ffff:")).is_loopback
+
+
+def test_slurm_tasks_search_for_neighbours_from_one_thread_and_agree_with_brute_force():
+    script = """
+import jax, numpy as np
+from sibe_jax.core.graph.approximate import approximate_neighbours
+from sibe_jax.core.graph.search import nearest
+from sibe_jax.core.vectors import unit_rows
+from sibe_jax.settings import GraphSettings
+
+os.environ["SLURM_PROCID"] = os.environ["SLURM_LOCALID"] = sys.argv[1]
+x = unit_rows(np.random.default_rng(0).normal(size=(2100, 8))).astype(np.float32)
+with connect(cluster="slurm"), jax.thread_guard(True):
+    exact = nearest(x, x, 4, np.arange(len(x)))
+    facts = approximate_neighbours(x, np.zeros(len(x), int), GraphSettings(neighbours=3))[1]
+np.testing.assert_allclose(exact.cosines, -np.sort(-x @ x.T)[:, :4], atol=1e-6)
+assert facts["recall"] > 0.95
+"""
+    slurm = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "2", "SLURM_STEP_NODELIST": "127.0.0.1"}
+    commands = [["-c", PRELUDE + script, task] for task in (0, 1)]
+    outputs_of(commands, **slurm, JAX_COORDINATOR_PORT=free_address().split(":")[1])
 
 
 @pytest.mark.parametrize(
@@ -100,34 +133,45 @@ def started(monkeypatch):
 
     monkeypatch.setattr(jax.distributed, "initialize", initialize)
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(os, "environ", {})
 
 
-def detecting(monkeypatch, found):
-    asked = []
-
-    def detect(*arguments):
-        asked.append(arguments[4])
-        return found
-
-    monkeypatch.setattr(launch.clusters.ClusterEnv, "auto_detect_unset_distributed_params", detect)
-    return asked
+SLURM = {"JOB_ID": 7, "NTASKS": 8, "PROCID": 7, "LOCALID": 3, "STEP_NODELIST": "127.0.0.[1-2,5],other"}
 
 
 @pytest.mark.usefixtures("started")
-@pytest.mark.parametrize(("cluster", "method"), [("slurm", "slurm"), ("tpu", "gcetpu"), ("gke", "gketpu")])
-def test_a_cluster_is_asked_by_name_and_its_coordinator_binds_one_address(monkeypatch, cluster, method):
-    address = free_address()
-    asked = detecting(monkeypatch, (address, 4, 3, [1]))
+@pytest.mark.parametrize(
+    ("variables", "gpu"),
+    [
+        ({"SLURM_STEP_NUM_NODES": "2"}, 3),
+        ({"SLURM_STEP_NUM_NODES": "8"}, None),
+        ({"SLURM_STEP_NUM_NODES": "2", "SLURM_GPUS_PER_TASK": "1"}, None),
+        ({"SLURM_STEP_NUM_NODES": "2", "JAX_LOCAL_DEVICE_IDS": "0,1"}, None),
+    ],
+)
+def test_a_slurm_task_takes_one_gpu_only_if_it_shares_them(variables, gpu):
+    os.environ |= {f"SLURM_{name}": str(value) for name, value in SLURM.items()} | variables
+    with pytest.raises(StopIteration) as stop:
+        launch.join(None, None, None, "slurm")
+    arguments, keywords = stop.value.args
+    assert arguments == ("127.0.0.1:61447", 8, 7, gpu)
+    assert keywords["coordinator_bind_address"] == arguments[0]
+    assert keywords["cluster_detection_method"] == "deactivate"
+
+
+@pytest.mark.usefixtures("started")
+@pytest.mark.parametrize("cluster", ["tpu", "gke"])
+def test_other_clusters_are_left_to_jax_and_their_coordinator_binds_one_address(cluster, monkeypatch):
     with pytest.raises(StopIteration) as stop:
         launch.join(None, None, None, cluster)
     arguments, keywords = stop.value.args
-    assert asked == [method]
-    assert method in [kind.name for kind in launch.clusters.ClusterEnv._cluster_types]
-    assert arguments == (address, 4, 3, [1])
-    assert (keywords["coordinator_bind_address"], keywords["cluster_detection_method"]) == (
-        address,
-        "deactivate",
+    assert arguments == (None,) * 3 and "cluster_detection_method" not in keywords
+    assert (
+        keywords["coordinator_bind_address"] == f"{socket.gethostname()}:{os.environ['JAX_COORDINATOR_PORT']}"
     )
+    monkeypatch.setattr(jax.distributed, "initialize", mock.Mock(side_effect=ValueError("no address")))
+    with pytest.raises(InputError, match=f"No {cluster} job"):
+        launch.join(None, None, None, cluster)
 
 
 @pytest.mark.usefixtures("started")
@@ -142,8 +186,7 @@ def test_a_cluster_is_asked_by_name_and_its_coordinator_binds_one_address(monkey
         ({"cluster": "slurm"}, "No slurm job"),
     ],
 )
-def test_wrong_flags_are_named(monkeypatch, flags, message):
-    detecting(monkeypatch, (None,) * 4)
+def test_wrong_flags_are_named(flags, message):
     with pytest.raises(InputError, match=message), connect(**flags):
         pass
 
@@ -152,6 +195,20 @@ def test_wrong_flags_are_named(monkeypatch, flags, message):
 def test_a_port_in_use_is_reported():
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="free port"):
         launch.join(f"127.0.0.1:{taken.getsockname()[1]}", 2, 0, None)
+
+
+@pytest.mark.parametrize(("platforms", "remedy"), [("cpu", "JAX_PLATFORMS=cpu"), ("", "`cuda12`")])
+def test_the_devices_are_named_and_so_is_an_unused_gpu(tmp_path, monkeypatch, platforms, remedy):
+    monkeypatch.setattr(devices, "log", log := mock.Mock())
+    monkeypatch.setenv("PATH", str(tmp_path))
+    devices.announce_devices()
+    assert log.info.call_args.args[1] == "cpu: 1 x cpu" and not log.warning.called
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla V100 (UUID: GPU-1)'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    devices.announce_devices()
+    assert log.warning.call_args.args[1] == "Tesla V100" and remedy in log.warning.call_args.args[2]
 
 
 def test_the_profiler_writes_a_trace(tmp_path):

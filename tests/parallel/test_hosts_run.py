@@ -12,7 +12,7 @@ from tests.support.processes import free_address, outputs_of
 
 # Runs the command, then prints what it listened on and which files of the workdir it changed.
 WATCHED = """
-import json, os, sys, psutil
+import jax, json, os, sys, psutil
 from jax._src import clusters, distributed
 from sibe_jax.bin.sibe import main
 
@@ -30,7 +30,8 @@ def watch(event, arguments):
         changed.update(str(path) for path in arguments[:2] if str(path).startswith(workdir))
 
 sys.addaudithook(watch)
-main(sys.argv[1:])
+with jax.thread_guard(True):
+    main(sys.argv[1:])
 ports = [c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
 print(json.dumps({"ports": ports, "changed": sorted(changed)}))
 """

@@ -84,7 +84,7 @@ def training(model, layout):
 
 
 def main(model, output, layouts, *joining):
-    with connect(*joining):
+    with connect(*joining), jax.thread_guard(True):
         results = encoding(model)
         for layout in layouts.split(","):
             results |= training(model, layout)

@@ -155,7 +155,7 @@ def _scan(cells: Cells, queries: Array, hits: Hits, wanted: Bool[np.ndarray, "qu
     ranked = count if np.isneginf(floors).all(where=floors < np.inf) and 2 * count <= size else 0
 
     def score(batch: tuple) -> tuple[Array, Array]:
-        return jax.block_until_ready(score_tiles(cells.keys, queries, batch, ranked))
+        return score_tiles(cells.keys, queries, batch, ranked)
 
     firsts = range(0, len(tiles), at_once)
     parts = (slice(first, first + at_once) for first in firsts)

@@ -54,7 +54,7 @@ def nearest(
         best = empty
         for tile in tiles:
             best = improve(best, block, *tile)
-        return jax.block_until_ready(best)
+        return best
 
     starts = range(0, len(queries), step)
     rows = (np.arange(first, first + step).clip(max=len(queries) - 1).reshape(shape) for first in starts)
