@@ -95,7 +95,8 @@ def _complete(study: Study, runs: list[Run], training: Labelled | None) -> dict[
         return sweep_store.complete(study, runs)
     # The seed that the workdir's own classifier had, so that it serves for its row.
     own = study.kept_result("finetune").facts["settings"] if study.classifier == FINETUNED else {}
-    seed, results = own.get("seed", study.config.seed), {}
+    seed = own.get("seed", study.config.seed)
+    results: dict[Run, Result] = {}
     for alike in groups(runs, lambda run: (run.config.classifier, run.config.precision)):
         its = {"classifier": alike[0].config.classifier, "precision": alike[0].config.precision, "seed": seed}
         retrained = study.with_config(study.config.model_copy(update=its))

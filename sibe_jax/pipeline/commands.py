@@ -63,7 +63,7 @@ def run(
             use_vectors(study, embeddings)
         warn_of_languages(study)
         check_models(study, encodes=embeddings is None, download=True)
-        expect(study, "report", training and training.texts)
+        expect(study, "report", None if training is None else training.texts)
         if training is not None:
             _train_classifier(study, training)
         # With no archetypes to stand beside, the corpus and classifier are there for other commands at once.

@@ -85,11 +85,12 @@ def read_only(workdir: str | Path, recipe: Recipe = _NO_CHANGES) -> Iterator[Stu
 
 def going_on(folder: Workdir, before: State | None, recipe: Recipe, trains: bool = False) -> Study:
     """A study whose stages run again wherever their settings or code have changed."""
+    earlier = None if before is None else before.config
     if before is None or (trains and recipe.name):
-        choices = Choices.beginning(recipe, before and before.config)
+        choices = Choices.beginning(recipe, earlier)
     else:
         choices = before.choices.followed_by(recipe, before.config)
-    config = choices.config(recipe.changes, before and before.config)
+    config = choices.config(recipe.changes, earlier)
     if before is not None and before.classifier == FINETUNED and not trains:
         config = with_trained_classifier(config, before.config, recipe.changes)
     config.check_code()

@@ -95,7 +95,8 @@ class Config(Settings, frozen=True, arbitrary_types_allowed=True):
                 raise InputError(f"Name your own setting gnn.NAME or classifier.NAME, not {name}.")
             if name in self.flat() or type(value) not in (bool, int, float, str):
                 raise InputError(f"Your own setting {name} needs a new name, and a number, bool or string.")
-            kind = _with_field(kind, section, field, type(value))
+            its_type: type = type(value)
+            kind = _with_field(kind, section, field, its_type)
         return kind.model_validate({**self.model_dump(exclude_unset=True), "files": self.files}).override(own)
 
     def with_section_of(self, other: "Config", section: str) -> "Config":

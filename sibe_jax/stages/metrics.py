@@ -1,5 +1,6 @@
 """metrics.json: what every stage found."""
 
+from pathlib import Path
 from typing import Any
 
 from sibe_jax.stages.beliefs import BELIEFS
@@ -15,6 +16,7 @@ from sibe_jax.stages.profiles import PROFILES
 from sibe_jax.stages.train import TRAIN
 from sibe_jax.stages.tree import TREE
 from sibe_jax.store.disk import write_json
+from sibe_jax.store.results import Facts
 from sibe_jax.study.study import FINETUNED, Stage, Study
 
 
@@ -40,11 +42,9 @@ def metrics_of(study: Study) -> dict[str, Any]:
     }
 
 
-METRICS = Stage(
-    "metrics",
-    key=metrics_of,
-    build=lambda study, out: write_json(out / "metrics.json", metrics_of(study)) or {},
-    code=("stages.metrics",),
-    outputs=("metrics.json",),
-    quiet=True,
-)
+def _build(study: Study, out: Path) -> Facts:
+    write_json(out / "metrics.json", metrics_of(study))
+    return {}
+
+
+METRICS = Stage("metrics", metrics_of, _build, ("stages.metrics",), outputs=("metrics.json",), quiet=True)

@@ -48,12 +48,11 @@ def identity(study: Study, model: str) -> Any:
         if model in (name, str(study.workdir / copy["path"])):
             return copy["identity"]
     checkpoint = find_checkpoint(locate(study, model))
+    found: Any = [model, checkpoint.folder.name]
     if Path(checkpoint.name).is_dir():
         small = (checkpoint.folder / name for name in ("config.json", *TOKENIZER_FILES))
         paths = [*filter(Path.exists, small), *checkpoint.weight_files()]
         found = on_writer(lambda: key_of({path.name: study.workdir.checker.digest(path) for path in paths}))
-    else:
-        found = [model, checkpoint.folder.name]
     study.models[model] = found
     return found
 

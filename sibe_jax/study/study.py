@@ -65,9 +65,8 @@ class State:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "State":
         plain = {field.name: record[field.name] for field in dataclasses.fields(cls)}
-        return cls(
-            **plain | {"choices": Choices(**plain["choices"]), "config": Config.from_flat(plain["config"])}
-        )
+        plain |= {"choices": Choices(**plain["choices"]), "config": Config.from_flat(plain["config"])}
+        return cls(**plain)
 
     def to_record(self) -> dict[str, Any]:
         return vars(self) | {"choices": dataclasses.asdict(self.choices), "config": self.config.flat()}
