@@ -1,28 +1,37 @@
-# `make demo` and `make test` each install what they need into $(VENV). PYTHON is 3.11 or later.
+# Each target installs what it needs into $(VENV). PYTHON is 3.11 or later.
 VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/pip install
+PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
-.PHONY: demo test
+.PHONY: demo lint check test
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/sibe demo
 
-test: $(VENV)/.installed-test
+lint: $(VENV)/.installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
+
+# The tests that are quick, and download nothing.
+check: lint
+	HF_HUB_OFFLINE=1 $(PYTEST) @tests/quick.txt
+
+test: lint
+	$(PYTEST) --durations=20
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed-demo: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 # The comparisons with PyTorch are made against this release.
 $(VENV)/.installed-test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev,torch,bertopic]' torch==2.13.0
+	$(INSTALL) --editable '.[dev,torch,bertopic]' torch==2.13.0
 	touch $@

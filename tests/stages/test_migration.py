@@ -1,7 +1,7 @@
 """A workdir and a saved model in format 1 open whole.
 
 Commit b3a96ef wrote format_1.tar.xz from `synthetic` texts and a tiny random model, `base`. It fine-tuned a
-classifier, named an archetype at k=3, cut at k=5, merged two and named two, and read a coded sample. It then
+classifier, named an archetype at k=3, cut at k=5, merged two under a name, and read a coded sample. It then
 assigned new.csv and saved `model`. The report and the curves were left out, for size.
 """
 
@@ -43,8 +43,9 @@ def test_a_workdir_keeps_its_archetypes_names_merges_and_answers(workdir, capsys
     assert not {name.partition("-")[0] for name in stages_run(capsys)} & {*FITTING, "encode"}
     columns = ["id", "text", "belief_prob", "archetype", "margin"]
     assert_frame_equal(pd.read_parquet(workdir / "messages.parquet")[columns], before[columns])
-    assert {"Merged", "Named", "New"} < {row["name"] for row in read(workdir / "archetypes.csv")}
-    assert metrics(workdir)["clustering"] == old["clustering"]
+    assert [row["name"] for row in read(workdir / "archetypes.csv")][2:] == ["Named", "New"]
+    assert metrics(workdir)["clustering"]["merged_by_user"] == [[3, 4]]
+    assert metrics(workdir)["clustering"].items() >= old["clustering"].items()
     shares = [
         [(x["coded"], x["share"]) for x in each["prevalence"]["rows"]] for each in (metrics(workdir), old)
     ]
@@ -79,7 +80,7 @@ def test_an_upgrade_that_was_cut_short_is_finished_by_the_next_command(workdir, 
         sibe("results", workdir=workdir)
     assert top_files(workdir) == before
     sibe("report", workdir=workdir)
-    assert "Merged" in [row["name"] for row in read(workdir / "archetypes.csv")]
+    assert "Named" in [row["name"] for row in read(workdir / "archetypes.csv")]
 
 
 def test_archetypes_that_were_out_of_date_stay_so(workdir):
@@ -95,6 +96,6 @@ def test_a_saved_model_loads_assigns_and_saves_again(workdir):
     assert sorted(Path("model").rglob("*.*")) == before
     model.save("model")
     for each in (model, ArchetypeModel.load("model")):
-        assert {"Merged", "Named"} < set(each.archetypes_.name) and each.prevalence_.attrs["basis"] == "coded"
+        assert each.archetypes_.name[2] == "Named" and each.prevalence_.attrs["basis"] == "coded"
         assert each.labels_.tolist() == pd.read_parquet(workdir / "messages.parquet").archetype.tolist()
         assert_assigns_as_before(each.assign(pd.read_csv("new.csv").text))
