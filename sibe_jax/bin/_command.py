@@ -1,6 +1,7 @@
 """The flags that commands share, and how a command reports an error. Imports nothing slow."""
 
 import dataclasses
+import io
 import logging
 import os
 import sys
@@ -30,7 +31,7 @@ HELP = {
     "date_column": "The column of dates, likewise. With no name, dates are left out.",
     "id_column": "The column of messages' ids, likewise.",
     "author_column": "The column of senders' ids or names, likewise. Only arbitrary numbers are kept.",
-    "encoding": "The encoding of text files that aren't UTF-8, such as cp1252 or utf-16.",
+    "encoding": "The encoding of text files and lexicons that aren't UTF-8, such as cp1252 or utf-16.",
     "labelled_text_column": "The labelled file's column of texts, where it isn't --text_column.",
     "labelled_sheet": "The labelled file's sheet, where it isn't --sheet.",
     "labelled_encoding": "The labelled file's encoding, where it isn't --encoding.",
@@ -108,6 +109,9 @@ class Arguments:
             changes["report.text"] = not self.no_text
         if self.lexicon is not None:
             changes["report.lexicon"] = self.lexicon
+        # Beside --input, the flag says nothing of a lexicon that the workdir remembers.
+        if "report.lexicon" in changes or (self.encoding and "lexicon" in self._values and not self.input):
+            changes.setdefault("report.lexicon_encoding", self.encoding or "")
         if self.k is not None:
             changes |= dict.fromkeys(("cluster.k_min", "cluster.k_max"), self.number("k", 0, least=2))
             changes.setdefault("cluster.merge_threshold", 1)
@@ -158,6 +162,8 @@ class Command:
         from sibe_jax.parallel import hosts, joining, process, stopping
 
         argv = sys.argv[1:] if argv is None else argv
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A Windows code page lacks most scripts.
         if {"--help", "-h", "--helpfull"} & set(argv):
             print(self._usage())
             return

@@ -31,6 +31,7 @@ COMMAND = Command(
         "positive_label",
         "no_text",
         "lexicon",
+        "encoding",
         *HOSTS,
     ],
 )

@@ -15,7 +15,7 @@ def _act(flags: Arguments) -> str:
     return commands.report(flags.workdir, flags.recipe)
 
 
-COMMAND = Command(__doc__, _act, ["workdir"], ["no_text", "lexicon", "config", "rerun"])
+COMMAND = Command(__doc__, _act, ["workdir"], ["no_text", "lexicon", "encoding", "config", "rerun"])
 
 if __name__ == "__main__":
     COMMAND.main()

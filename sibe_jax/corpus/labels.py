@@ -22,12 +22,23 @@ def is_blank(value: Any, positive_label: str | None) -> bool:
     )
 
 
+def parse_beliefs(cells: Sequence[tuple[Source, str, Any]], positive_label: str | None) -> list[int | None]:
+    """As `parse_labels`, with None for a blank. A column that is half blank is not the one that was meant."""
+    blank = [is_blank(value, positive_label) for _, _, value in cells]
+    if any(blank) and 2 * sum(blank) >= len(cells):
+        path, place, _ = cells[blank.index(True)]
+        raise InputError(
+            f"{path}, {place}: the belief is blank, as in {sum(blank):,} of {len(cells):,} messages; check"
+            " --belief_column, or train a classifier on the coded rows with --labelled."
+        )
+    filled = [cell for cell, skipped in zip(cells, blank, strict=True) if not skipped]
+    labels = iter(parse_labels(filled, positive_label))
+    return [None if skipped else next(labels) for skipped in blank]
+
+
 def parse_labels(cells: Sequence[tuple[Source, str, Any]], positive_label: str | None) -> list[int]:
     """0 or 1 for each (file, place, value). All files come together, since one may lack a class."""
     classes = [_class_of(as_text(value)) for _, _, value in cells]
-    if "" in classes:
-        path, place, _ = cells[classes.index("")]
-        raise InputError(f"{path}, {place}: the belief is blank; fill it in or remove the row.")
     # The rarer classes are the likelier slips; among equals, those that aren't 0 or 1.
     counts = Counter(classes)
     ranked = sorted(counts, key=lambda name: (-counts[name], name not in ("0", "1")))

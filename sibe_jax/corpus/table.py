@@ -14,7 +14,7 @@ from jaxtyping import Int, Int32
 from sibe_jax.corpus.chats import chat_names, public_titles, reconcile
 from sibe_jax.corpus.dates import UNDATED, DateColumn, Times, ambiguous, infer_order
 from sibe_jax.corpus.filters import Filters
-from sibe_jax.corpus.labels import parse_labels
+from sibe_jax.corpus.labels import parse_beliefs
 from sibe_jax.corpus.messages import Message, MessageReader, Tally
 from sibe_jax.corpus.options import DEFAULT_OPTIONS, ReadOptions
 from sibe_jax.corpus.overlaps import Rows, copies
@@ -74,7 +74,7 @@ def read_corpus(paths: Sequence[str | Path], options: ReadOptions = DEFAULT_OPTI
         "text": table["text"],
     }
     if options.belief_column:
-        columns["belief"] = pa.array(parse_labels(beliefs, options.positive_label), pa.int8())
+        columns["belief"] = pa.array(parse_beliefs(beliefs, options.positive_label), pa.int8())
     if options.group_column:
         columns["group"] = table["group"]
     messages = pa.table(columns) if keep.all() else pa.table(columns).filter(keep)
@@ -96,7 +96,9 @@ def _left_blank(messages: pa.Table) -> dict[str, int]:
     if messages["date"].null_count < len(messages):
         counts["dates that are missing or can't be read"] = messages["date"].null_count
     if "belief" in messages.column_names:
-        counts["beliefs that are missing"] = messages["belief"].null_count
+        counts["beliefs that are missing, whose messages are in no archetype or share"] = messages[
+            "belief"
+        ].null_count
     return dict(+counts)
 
 

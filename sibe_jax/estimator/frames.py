@@ -18,7 +18,7 @@ from sibe_jax.corpus.columns import Columns
 from sibe_jax.errors import InputError
 
 BELIEF_COLUMN = "y"
-_FLAG = re.compile(r"--(text_column|positive_label|date_order|embeddings|config(?=[=:]))")
+_FLAG = re.compile(r"--(\w+_column|positive_label|date_order|embeddings|labelled|config(?=[=:]))")
 
 
 def as_frame(X: Any, text_column: str | None) -> pd.DataFrame:
@@ -61,9 +61,11 @@ def as_file(
         with reworded(path, name):
             names, finder = [str(column) for column in frame.columns], Columns(path, options)
             places = finder.locate(names)
-            if "text" not in places:
-                raise finder.missing("text", names)
+            for role in ("text", *filter(finder.chosen.__contains__, roles)):
+                if role not in places:
+                    raise finder.missing(role, names)
             used = [place for role, place in places.items() if role in ("text", "title", *roles)]
+            used += finder.sender_names(names) if "author" in roles else []
             columns = {names[place]: frame.iloc[:, place] for place in used}
             if y is not None:
                 columns[BELIEF_COLUMN] = y
@@ -74,6 +76,13 @@ def as_file(
                 # No rows is an answer here, whereas a file of no bytes is a failed export.
                 file.write("\n")
             yield path
+
+
+def as_labelled_file(frame: pd.DataFrame, options: ReadOptions) -> contextlib.AbstractContextManager[Path]:
+    """The text's column is its own, or X's if it has that one, or else one with a usual name."""
+    shared = options.text_column if options.text_column in frame.columns else None
+    own = ReadOptions(text_column=options.labelled_text_column or shared, label_column=options.label_column)
+    return as_file("labelled", frame, own, ("label",))
 
 
 @contextlib.contextmanager
@@ -112,7 +121,9 @@ def reworded(temporary: Path, name: str) -> Iterator[None]:
         if str(temporary) not in str(error):
             raise
         text = str(error).replace(f"{temporary}, line", f"{name}, row").replace(str(temporary), name)
-        raise InputError(_FLAG.sub(r"\1", text)) from error.__cause__
+        if name == "labelled":
+            text = text.replace("--text_column", "--labelled_text_column")
+        raise InputError(_FLAG.sub(r"\1", text.replace("--belief_column", "y"))) from error.__cause__
 
 
 def plain(values: dict[str, Any]) -> dict[str, Any]:

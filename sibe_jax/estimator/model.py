@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from sibe_jax.pipeline.assigner import Assigned
 
 _K_SETTINGS = ("cluster.k_min", "cluster.k_max", "cluster.merge_threshold")
+# Placing new messages needs only their text.
+_FIT_ROLES = ("chat", "date", "author")
+_FIT_OPTIONS = (*(f"{role}_column" for role in _FIT_ROLES), "labelled_text_column", "label_column")
 
 
 class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
@@ -41,7 +44,9 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
     settings : changes to it by dotted name, such as `{"gnn.epochs": 50}`.
     n_archetypes : how many to find; by default the recipe chooses.
     classifier : a fine-tuned classifier's folder or hub name, in place of `y` or `labelled` in `fit`.
-    positive_label, text_column, date_order : as the flags of those names.
+    text_column, chat_column, date_column, author_column : X's columns, where their names aren't usual ones.
+    labelled_text_column, label_column : likewise for `labelled`.
+    positive_label, date_order : as the flags of those names.
     random_state : an integer; by default the recipe's seed, so that every fit is repeatable.
 
     Attributes
@@ -60,12 +65,19 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         classifier: str | Path | None = None,
         positive_label: str | None = None,
         text_column: str | None = None,
+        chat_column: str | None = None,
+        date_column: str | None = None,
+        author_column: str | None = None,
+        labelled_text_column: str | None = None,
+        label_column: str | None = None,
         date_order: str | None = None,
         random_state: int | None = None,
     ) -> None:
         self.config, self.settings, self.n_archetypes = config, settings, n_archetypes
         self.classifier, self.positive_label = classifier, positive_label
         self.text_column, self.date_order, self.random_state = text_column, date_order, random_state
+        self.chat_column, self.date_column, self.author_column = chat_column, date_column, author_column
+        self.labelled_text_column, self.label_column = labelled_text_column, label_column
 
     @without_report()
     def fit(
@@ -84,12 +96,12 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
             raise InputError(
                 "Give exactly one source of belief: fit's y or labelled, or the model's classifier."
             )
-        frame, options = frames.as_frame(X, self.text_column), self._options(y)
+        frame, options = frames.as_frame(X, self.text_column), self._options(y, *_FIT_OPTIONS)
         beliefs, folder = frames.beliefs_of(y, X, frame), storage.PrivateFolder()
         with contextlib.ExitStack() as stack:
-            messages = stack.enter_context(frames.as_file("X", frame, options, ("chat", "date"), beliefs))
+            messages = stack.enter_context(frames.as_file("X", frame, options, _FIT_ROLES, beliefs))
             if isinstance(labelled, pd.DataFrame):
-                labelled = stack.enter_context(frames.as_file("labelled", labelled, options, ("label",)))
+                labelled = stack.enter_context(frames.as_labelled_file(labelled, options))
             elif not isinstance(labelled, str | Path | None):
                 raise InputError("labelled must be a file, or a data frame with the columns text and label.")
             classifier = None if self.classifier is None else str(self.classifier)
@@ -193,12 +205,13 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
             return Recipe(source, self.config.flat() | changes)
         return Recipe(str(self.config), changes)
 
-    def _options(self, y: Any) -> ReadOptions:
+    def _options(self, y: Any, *others: str) -> ReadOptions:
         return ReadOptions(
             text_column=self.text_column,
             positive_label=self.positive_label,
             date_order=self.date_order,
             belief_column=None if y is None else frames.BELIEF_COLUMN,
+            **{name: getattr(self, name) for name in others},
         )
 
     def _assigned(

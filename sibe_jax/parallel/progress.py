@@ -28,3 +28,16 @@ def progress_bar(description: str, total: int, unit: str, show: bool = True, don
 def log_dropped(dropped: dict[str, int], what: str = "") -> None:
     for reason, count in dropped.items():
         log.info("Dropped %d%s: %s", count, what, reason)
+
+
+def log_columns(columns: dict[str, list[str]], what: str = "Columns") -> None:
+    if columns:
+        log.info("%s: %s", what, ", ".join(f"{role} = {' or '.join(x)}" for role, x in columns.items()))
+
+
+def log_reading(columns: dict[str, list[str]], dropped: dict[str, int], left_blank: dict[str, int]) -> None:
+    """What a user needs in order to see that their messages were read as they meant."""
+    log_columns(columns)
+    log_dropped(dropped)
+    for reason, count in left_blank.items():
+        log.info("Left %d blank: %s", count, reason)

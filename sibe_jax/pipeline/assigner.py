@@ -102,7 +102,7 @@ class Assigner:
             margin[new_nodes] = margins(found, centres, labels[new_nodes], archetype_of)
         archetypes, names = index.per_message(labels, -1), [*self._names, None]
         return Assigned(
-            beliefs[index.text_of] if index.beliefs is None else index.beliefs.astype(np.float32),
+            index.message_beliefs(beliefs, from_column=True),
             archetypes,
             index.per_message(margin, np.nan),
             [names[archetype] for archetype in archetypes],

@@ -48,9 +48,7 @@ def label(
         [sent[len(shown) + i] for i in chosen], endpoint, model, shown, output.parent / CACHE_NAME
     )
     firsts = np.unique(distinct.index, return_index=True)[1][-len(distinct.texts) :]
-    # The run that reads this file applies its --text_column to it too.
-    names = {"text": options.text_column or "text"}
-    sampled = table.select(["id", "chat", "text"]).take(firsts[chosen]).rename_columns(names)
+    sampled = table.select(["id", "chat", "text"]).take(firsts[chosen])
     rows = [
         message | {"label": each.label, SOURCE_COLUMN: f"{MODEL_MARK} {model}", "outcome": each.outcome}
         for message, each in zip(sampled.to_pylist(), verdicts, strict=True)
@@ -60,6 +58,7 @@ def label(
     return (
         f"Of {len(rows):,} texts drawn from {len(distinct.texts):,}: {outcomes(verdicts)}. {flagged:,} are"
         f" conspiratorial.\nWrote {output}, which --labelled reads as model-labelled."
+        + (" Beside --encoding, it needs --labelled_encoding=utf-8." if options.encoding else "")
     )
 
 

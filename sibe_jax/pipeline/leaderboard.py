@@ -17,7 +17,7 @@ from sibe_jax.errors import InputError
 from sibe_jax.experiments.classifiers import SCORES, classifier_scores
 from sibe_jax.experiments.entrants import FLOOR, QUERIED, Contest, enter, kind_of
 from sibe_jax.parallel.memory import GIB
-from sibe_jax.parallel.progress import log, log_dropped
+from sibe_jax.parallel.progress import log, log_reading
 from sibe_jax.pipeline.labelling import SHOTS
 from sibe_jax.stages import migration
 from sibe_jax.stages.finetune import check_classes
@@ -78,13 +78,13 @@ def _split(
     labelled: str | Path, test: str | Path | None, balanced: int | None, seed: int, options: ReadOptions
 ) -> tuple[Labelled, Labelled]:
     everything = read_labelled(labelled, options)
-    log_dropped(everything.dropped)
+    log_reading(everything.columns, everything.dropped, {})
     if test is None:
         rows, held_rows = split(everything.labels, TEST_SHARE, seed)
         held = everything.take(held_rows)
     else:
         held = read_labelled(test, options)
-        log_dropped(held.dropped)
+        log_reading(held.columns, held.dropped, {})
         unseen = set(everything.texts) - set(held.texts)
         rows = np.flatnonzero([text in unseen for text in everything.texts])
         if repeated := len(everything.texts) - len(rows):

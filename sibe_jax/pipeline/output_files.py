@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sibe_jax.corpus import Corpus, ReadOptions, list_files, read_corpus
 from sibe_jax.errors import InputError
-from sibe_jax.parallel.progress import log_dropped
+from sibe_jax.parallel.progress import log_reading
 
 # All that `classify` and `assign` write, the first four always and in this order.
 LABEL_COLUMNS = ("id", "text", "belief_prob", "belief", "archetype", "margin", "name", "chat")
@@ -25,7 +25,7 @@ def read_for_output(inputs: Sequence[str | Path], output: Path, options: ReadOpt
         )
     output.parent.mkdir(parents=True, exist_ok=True)
     corpus = read_corpus(inputs, options)
-    log_dropped(corpus.dropped)
+    log_reading(corpus.columns, corpus.dropped, corpus.left_blank)
     if not len(corpus.table):
         raise InputError("The input has no messages with text.")
     return corpus

@@ -134,6 +134,8 @@ class ReportSettings(Settings, frozen=True):
     examples: int = Field(default=3, ge=0, le=50)
     # A LIWC-style .dic file; empty for the shipped lexicon.
     lexicon: str = ""
+    # Empty for UTF-8.
+    lexicon_encoding: str = ""
 
 
 class DeviceSettings(Settings, frozen=True):

@@ -64,9 +64,8 @@ def _build(study: Study, out: Path) -> Facts:
     for name, embedding in z.items():
         np.save(out / f"{name}.npy", index.per_message(embedding, 0))
 
-    probabilities = np.load(study[BELIEFS] / files.BELIEFS)[index.text_of]
-    if study[BELIEFS].facts["source"] == "column" and index.beliefs is not None:
-        probabilities = index.beliefs.astype(np.float32)
+    from_column = study[BELIEFS].facts["source"] == "column"
+    probabilities = index.message_beliefs(np.load(study[BELIEFS] / files.BELIEFS), from_column)
     scorer, readable = load_scorer(study), index.text_of < index.nodes
     rows = archetype_table(
         files.load_node_texts(corpus),
@@ -99,8 +98,8 @@ def _write_messages(
     index = files.load_index(corpus)
     archetypes = index.per_message(labels, -1)
     added = {
-        "belief_prob": pa.array(probabilities),
-        "belief": pa.array(labels_of(probabilities)),
+        "belief_prob": pa.array(probabilities, mask=np.isnan(probabilities)),
+        "belief": pa.array(labels_of(probabilities), mask=np.isnan(probabilities)),
         "archetype": pa.array(archetypes),
         "margin": pa.array(index.per_message(margin, 0), mask=archetypes < 0),
         "name": pa.array(names).take(pa.array(archetypes, mask=archetypes < 0)),

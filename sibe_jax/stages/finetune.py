@@ -13,7 +13,7 @@ from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
 from sibe_jax.errors import InputError
 from sibe_jax.parallel import hosts
-from sibe_jax.parallel.progress import log_dropped
+from sibe_jax.parallel.progress import log_columns, log_dropped
 from sibe_jax.settings import Config
 from sibe_jax.store.results import Facts, Result
 from sibe_jax.study.costs import Cost, Machine, mean_flop, transformer_rate
@@ -56,6 +56,7 @@ def stage_for(labelled: Labelled) -> Stage:
 def read_for_training(study: Study, path: str | Path, options: ReadOptions) -> Labelled:
     """Checks the labelled file and the model, ahead of any long work."""
     labelled = read_labelled(path, options)
+    log_columns(labelled.columns, "The labelled file's columns")
     check_classes(shown(path), labelled.labels)
     check_trainable(study)
     return labelled

@@ -15,7 +15,7 @@ from sibe_jax.analysis.languages import main_languages
 from sibe_jax.analysis.privacy.mentions import mask_mentions
 from sibe_jax.corpus import Corpus, ReadOptions, list_files, read_corpus
 from sibe_jax.errors import InputError
-from sibe_jax.parallel.progress import log, log_dropped
+from sibe_jax.parallel.progress import log, log_reading
 from sibe_jax.store.disk import file_digest
 from sibe_jax.store.results import Facts, Result
 from sibe_jax.study import files
@@ -44,7 +44,7 @@ def ingest(study: Study, paths: Sequence[str | Path], options: ReadOptions) -> R
         " %(unreadable_messages)d with nothing to read",
         result.facts,
     )
-    log_dropped(result.facts["dropped"])
+    log_reading(*(result.facts[name] for name in ("columns", "dropped", "left_blank")))
     return result
 
 
@@ -112,11 +112,14 @@ def _write_masked(path: Path, texts: Sequence[str], names: set[str]) -> None:
 
 def _describe(corpus: Corpus, index: Index) -> Facts:
     readable = index.text_of < index.nodes
+    without_belief = 0 if index.beliefs is None else int((index.beliefs < 0).sum())
     return {
         "records": corpus.records,
         "messages": len(readable),
         "distinct_readable_texts": index.nodes,
-        "unreadable_messages": int((~readable).sum()),
+        "unreadable_messages": int((~readable).sum()) - without_belief,
+        "columns": corpus.columns,
         "dropped": corpus.dropped,
+        "left_blank": corpus.left_blank,
         "belief_values": None if index.beliefs is None else len(np.unique(index.beliefs[readable])),
     }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sibe_jax.analysis.empath_file import empath_file
+from sibe_jax.corpus.files import check_encoding
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.writer import on_writer
 from sibe_jax.stages.cluster import CLUSTER, load_labels
@@ -22,8 +23,9 @@ _EMPATH = "Empath (Fast, Chen and Bernstein 2016; MIT licence), which is in Engl
 
 
 def check_lexicon(study: Study) -> str:
-    """Refuses a bad lexicon, and returns a good one's digest."""
-    return on_writer(lambda: file_digest(_lexicon_file(study)))
+    """Refuses a bad lexicon, and returns what a good one is known by."""
+    check_encoding(encoding := study.config.report.lexicon_encoding, "The lexicon's encoding")
+    return on_writer(lambda: file_digest(_lexicon_file(study))) + encoding
 
 
 def _lexicon_file(study: Study) -> Path:
@@ -38,7 +40,7 @@ def _lexicon_file(study: Study) -> Path:
     if given.is_file() and not (copy.is_file() and file_digest(copy) == file_digest(given)):
         from sibe_jax.analysis.findings.dictionaries import read_lexicon
 
-        read_lexicon(given)
+        read_lexicon(given, study.config.report.lexicon_encoding)
         with replacing(copy) as partial:
             shutil.copyfile(given, partial)
     return copy
@@ -48,7 +50,8 @@ def _count_words(study: Study, _out: Path) -> Facts:
     from sibe_jax.analysis.findings.dictionaries import read_empath, read_lexicon
     from sibe_jax.analysis.findings.lexicon import count_categories
 
-    lexicon = (read_lexicon if study.config.report.lexicon else read_empath)(_lexicon_file(study))
+    settings, path = study.config.report, _lexicon_file(study)
+    lexicon = read_lexicon(path, settings.lexicon_encoding) if settings.lexicon else read_empath(path)
     corpus = corpus_of(study)
     texts, copies = files.load_node_texts(corpus), files.load_index(corpus).counts
     words, counts = count_categories(texts, load_labels(study), copies, lexicon)

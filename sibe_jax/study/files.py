@@ -28,7 +28,7 @@ class Index:
 
     text_of: Int[np.ndarray, " messages"]
     nodes: int
-    # Only where the input has such a column; a group of -1 is unknown.
+    # Only where the input has such a column; -1 is unknown.
     beliefs: Int[np.ndarray, " messages"] | None = None
     groups: Int[np.ndarray, " messages"] | None = None
     # Each message's place among the input's records, blank ones included.
@@ -51,6 +51,15 @@ class Index:
         result = np.full(self.nodes, -1)
         result[found] = groups[first]
         return result
+
+    def message_beliefs(
+        self, probabilities: Float[np.ndarray, " texts"], from_column: bool
+    ) -> Float[np.ndarray, " messages"]:
+        """Each message's own belief if `from_column`, or else its text's. NaN where the column is blank."""
+        if self.beliefs is None:
+            return probabilities[self.text_of]
+        known = self.beliefs if from_column else probabilities[self.text_of]
+        return np.where(self.beliefs >= 0, known, np.nan).astype(np.float32)
 
     def per_message(self, values: np.ndarray, unreadable: float | None) -> np.ndarray:
         """Spreads one value a node over the messages."""

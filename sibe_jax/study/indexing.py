@@ -17,11 +17,13 @@ def index_corpus(table: pa.Table) -> tuple[list[str], Index]:
 
 
 def index_as_bytes(table: pa.Table) -> tuple[list[bytes], Index]:
-    batches = table.select(["text"]).to_batches(BATCH_TEXTS)
-    texts, readable, text_of = index_texts(text for batch in batches for text in batch["text"].to_pylist())
+    messages = (text for batch in table.to_batches(BATCH_TEXTS) for text in batch["text"].to_pylist())
     beliefs = groups = None
     if "belief" in table.column_names:
-        beliefs = np.array(table["belief"].to_pylist(), np.int64)
+        beliefs = table["belief"].fill_null(-1).to_numpy().astype(np.int64)
+        # A message with no belief has no sign in the graph, so it is set aside as if it had nothing to read.
+        messages = (text if belief >= 0 else "" for text, belief in zip(messages, beliefs, strict=True))
+    texts, readable, text_of = index_texts(messages)
     if "group" in table.column_names:
         names = table["group"].to_pylist()
         numbers = {name: number for number, name in enumerate(sorted(set(names) - {None}))}
@@ -31,4 +33,4 @@ def index_as_bytes(table: pa.Table) -> tuple[list[bytes], Index]:
 
 def column_beliefs(index: Index) -> Float[np.ndarray, " texts"]:
     """The share of each text's copies that the belief column marks."""
-    return (np.bincount(index.text_of, index.beliefs) / np.bincount(index.text_of)).astype(np.float32)
+    return (np.bincount(index.text_of, index.beliefs == 1) / np.bincount(index.text_of)).astype(np.float32)

@@ -63,3 +63,9 @@ def test_unusable_labels(write, rows, message):
 def test_unusable_beliefs(write, rows, message):
     with pytest.raises(InputError, match=message):
         read_corpus([write("a.csv", rows)], ReadOptions(belief_column="b"))
+
+
+def test_a_few_missing_beliefs_are_left_blank_and_counted(read):
+    corpus = read("a.csv", "text,b\nv,yes\nw,\nx,no\ny,NA\nz,1", belief_column="b")
+    assert corpus.table["belief"].to_pylist() == [1, None, 0, None, 1]
+    assert list(corpus.left_blank.values()) == [2]

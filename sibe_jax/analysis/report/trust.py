@@ -134,6 +134,8 @@ def _coverage(metrics: Metrics) -> Iterator[Check]:
     )
     if dropped := "; ".join(f"{reason}: {count:,}" for reason, count in corpus["dropped"].items()):
         finding += f" Left out on reading: {dropped}."
+    if blank := "; ".join(f"{reason}: {count:,}" for reason, count in corpus.get("left_blank", {}).items()):
+        finding += f" Left blank: {blank}."
     yield Check("Unreadable messages", CAUTION if share > 0.1 else NOTE if unreadable else GOOD, finding)
 
 
