@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from sibe_jax.core.classifier.labels import VALIDATION_FILE
-from sibe_jax.core.encoders.hub import TOKENIZER_FILES, find_checkpoint
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.core.features import affect
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import opening
@@ -22,7 +22,7 @@ from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import history
 from sibe_jax.study.choices import Choices
 from sibe_jax.study.files import CORPUS
-from sibe_jax.study.models import bundled, encoder_name, identity, locate
+from sibe_jax.study.models import bundled, encoder_name, identity, locate, model_files
 from sibe_jax.study.study import FINETUNED, Study
 
 MODEL_FORMAT = 2
@@ -143,11 +143,9 @@ def _bundle(study: Study, target: Workdir) -> None:
     }
     for name in sorted(name for name in models if name and name != FINETUNED and name not in copies):
         checkpoint = find_checkpoint(locate(study, name))
-        small = (checkpoint.folder / file for file in ("config.json", VALIDATION_FILE, *TOKENIZER_FILES))
         folder = f"{_COPIES}/{len(copies)}"
         (target / folder).mkdir(parents=True)
-        for path in (*filter(Path.exists, small), *checkpoint.weight_files()):
-            shutil.copyfile(path, target / folder / path.name)
+        checkpoint.copy_files([*model_files(checkpoint), VALIDATION_FILE], target / folder)
         copies[name] = {"path": folder, "identity": identity(study, name)}
     target.write("bundled", {"copies": copies})
 

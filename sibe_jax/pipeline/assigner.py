@@ -22,6 +22,7 @@ from sibe_jax.settings import RECIPES, load_config
 from sibe_jax.stages.beliefs import BELIEFS
 from sibe_jax.stages.cluster import CLUSTER
 from sibe_jax.stages.embed import EMBED
+from sibe_jax.stages.encode import Pass, located_encoder_pass
 from sibe_jax.stages.graph import on_graph
 from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.stages.train import TRAIN, load_persona
@@ -30,7 +31,7 @@ from sibe_jax.study import files
 from sibe_jax.study.encoders import load_encoder, run_encoder
 from sibe_jax.study.files import Index
 from sibe_jax.study.indexing import column_beliefs, index_corpus
-from sibe_jax.study.models import check_unchanged, encoder_name, locate, located
+from sibe_jax.study.models import check_unchanged, locate, located
 from sibe_jax.study.study import Study
 
 
@@ -57,7 +58,7 @@ class Assigner:
         self.follow_edits(study)
         self._places = {text: place for place, text in enumerate(files.load_texts(corpus_of(study)))}
         self._probabilities, self._persona = np.load(study[BELIEFS] / files.BELIEFS), load_persona(study)
-        self._encoders: dict[tuple[str, int, bool], Encoder] = {}
+        self._encoders: dict[Pass, Encoder] = {}
 
     def follow_edits(self, study: Study) -> None:
         """Reads the archetypes again, after they were renamed, merged or cut anew."""
@@ -138,17 +139,17 @@ class Assigner:
         index = dataclasses.replace(index, rows=corpus.rows)
         return vectors_of_texts(given, path, index, corpus.records, fitted.facts["scale"])
 
-    def _outputs(
-        self, texts: Sequence[str], model: str, max_length: int, output: str
-    ) -> Float[np.ndarray, "texts outputs"]:
-        if (key := (model, max_length, output == "logits")) not in self._encoders:
-            check_unchanged(self._study, model)
-            self._encoders[key] = load_encoder(locate(self._study, model), *key[1:], self._config)
-        label = self._study.positive_label if model == self._classifier else None
-        return getattr(run_encoder(self._encoders[key], texts, [output], self._config, label), output)
+    def _outputs(self, texts: Sequence[str], its_pass: Pass) -> Float[np.ndarray, "texts outputs"]:
+        study, config, (model, max_length, (output,), pooling, prefix) = self._study, self._config, its_pass
+        if its_pass not in self._encoders:
+            check_unchanged(study, model)
+            folder, head = locate(study, model), output == "logits"
+            self._encoders[its_pass] = load_encoder(folder, max_length, head, config, pooling, prefix)
+        label = study.positive_label if model == self._classifier else None
+        return getattr(run_encoder(self._encoders[its_pass], texts, [output], config, label), output)
 
     def _classify(self, classifier: str, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
-        logits = self._outputs(texts, classifier, self._config.classifier.max_length, "logits")
+        logits = self._outputs(texts, Pass(classifier, self._config.classifier.max_length, ("logits",)))
         checkpoint = find_checkpoint(locate(self._study, classifier))
         return belief_probabilities(logits, positive_column(checkpoint, self._study.positive_label))
 
@@ -157,9 +158,15 @@ class Assigner:
     ) -> Float[np.ndarray, "texts joined"]:
         """What the embed stage would have made of these cleaned texts."""
         settings, outputs = self._config.embed, functools.cache(functools.partial(self._outputs, texts))
-        plain = outputs(encoder_name(self._study), settings.max_length, "vectors") if given is None else given
-        features = discourse_features(texts, located(self._study).embed, outputs)
+        plain = outputs(self._encoder_pass) if given is None else given
+        features = discourse_features(
+            texts, located(self._study).embed, lambda model, length, x: outputs(Pass(model, length, (x,)))
+        )
         return enrich(join(plain, features, settings), self._mean)[0]
+
+    @functools.cached_property
+    def _encoder_pass(self) -> Pass:
+        return located_encoder_pass(self._study)._replace(outputs=("vectors",))
 
     @functools.cached_property
     def _mean(self) -> Float[np.ndarray, " joined"]:

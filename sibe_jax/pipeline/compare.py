@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from sibe_jax.analysis.report.tables import TITLES, to_row, write_tables
 from sibe_jax.analysis.scoring.scores import Scorer, Undefined, to_json
@@ -26,7 +26,7 @@ from sibe_jax.pipeline.opening import opened
 from sibe_jax.stages.beliefs import BELIEFS
 from sibe_jax.stages.cluster import CLUSTER, load_labels
 from sibe_jax.stages.embed import EMBED, load_plain_vectors
-from sibe_jax.stages.encode import load_encoded
+from sibe_jax.stages.encode import Pass, encoded, encoder_pass
 from sibe_jax.stages.graph import on_graph
 from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.stages.publishing import publish
@@ -35,7 +35,7 @@ from sibe_jax.store.outputs import files_of
 from sibe_jax.store.results import Facts
 from sibe_jax.study import files
 from sibe_jax.study.choices import Recipe
-from sibe_jax.study.encoders import encode
+from sibe_jax.study.encoders import load_encoder, run_encoder
 from sibe_jax.study.models import locate
 from sibe_jax.study.study import Study
 
@@ -106,8 +106,8 @@ def _candidates(
 
     yield "SiBeGNN", persona, sampled("archetypes", labels)
     yield "SiBeGNN", persona, baselines(persona, texts, sample, k, config)
-    encoded = unit_rows(load_plain_vectors(study))
-    yield "encoder", encoded, baselines(encoded, texts, sample, k, config)
+    plain = unit_rows(load_plain_vectors(study))
+    yield "encoder", plain, baselines(plain, texts, sample, k, config)
     yield "SiBeGNN", persona, sampled("control: random partition", random.permutation(labels))
     yield "labels", beliefs[:, None].astype(np.float32), sampled("control: labels alone", beliefs)
     for space, control in _controls(fit, random.permutation(beliefs)):
@@ -168,11 +168,13 @@ def _write_narratives(
 ) -> str:
     (names, descriptions), settings = references, study.config.embed
     # A classifier's vectors are mostly the label, so they can't match subjects.
-    model = (settings.model, settings.max_length)
-    if settings.model == "classifier":
-        model = settings.heads_encoder, affect.HEADS_MAX_LENGTH
-    described = encode(descriptions, locate(study, model[0]), model[1], ["vectors"], study.config).vectors
-    vectors: Float[np.ndarray, "sampled width"] = load_encoded(study, *model, "vectors")[sample]
+    plain = Pass(settings.heads_encoder, affect.HEADS_MAX_LENGTH, ("vectors",))
+    model, length, _, pooling, prefix = its_pass = (
+        plain if settings.model == "classifier" else encoder_pass(study)
+    )
+    encoder = load_encoder(locate(study, model), length, False, study.config, pooling, prefix)
+    described = run_encoder(encoder, descriptions, ["vectors"], study.config).vectors
+    vectors = files.load_array(encoded(study, its_pass) / files.ENCODED, "vectors")[sample]
     shown: list[dict[str, Any]] = []
     exact: list[dict[str, Any]] = []
     for (method, space), labels in partitions.items():

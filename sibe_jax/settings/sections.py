@@ -47,6 +47,10 @@ class EmbedSettings(Settings, frozen=True):
     # "classifier" takes the classifier's own vectors.
     model: str = "classifier"
     max_length: int = Field(default=512, ge=3)
+    # As the model's sentence-transformers files say, or the last layer's mean whatever they say.
+    pooling: Literal["declared", "mean"] = "declared"
+    # Goes before every text, in place of any that the model declares. E5 needs "query: ".
+    prefix: str = ""
     # Scales the encoder's vectors to length 1 before the seven features join them.
     unit_length: bool = False
     feature_weight: float = Field(default=1.0, ge=0)

@@ -11,7 +11,14 @@ from sibe_jax.core.features.discourse import discourse_features, feature_names
 from sibe_jax.core.features.enrich import enrich, join
 from sibe_jax.core.vectors import in_parts
 from sibe_jax.settings import Config
-from sibe_jax.stages.encode import encoded, encoder_pass, feature_passes, load_encoded
+from sibe_jax.stages.encode import (
+    Pass,
+    encoded,
+    encoder_pass,
+    feature_passes,
+    load_encoded,
+    located_encoder_pass,
+)
 from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.stages.vectors import own_vectors
 from sibe_jax.store.results import Facts, Result
@@ -21,7 +28,7 @@ from sibe_jax.study.models import located
 from sibe_jax.study.study import Stage, Study
 
 # These count by what they give, so that a model may move.
-_MODELS = {"model", "sentiment_model", "emotion_model", "heads_encoder"}
+_MODELS = {"model", "sentiment_model", "emotion_model", "heads_encoder", "pooling", "prefix"}
 
 
 def load_plain_vectors(study: Study) -> Float[np.ndarray, "nodes width"]:
@@ -44,10 +51,11 @@ def _build(study: Study, out: Path) -> Facts:
     plain, names = load_plain_vectors(study), feature_names(settings)
     features = np.empty((len(texts), len(names)), np.float32)
     vectors = np.empty((len(texts), plain.shape[1] + len(names)), np.float32)
+    its_pass = None if "vectors" in study.kept else located_encoder_pass(study)
 
     @functools.cache
     def load(model: str, max_length: int, output: str) -> np.ndarray:
-        is_loaded = "vectors" not in study.kept and (model, max_length, (output,)) == encoder_pass(study)
+        is_loaded = Pass(model, max_length, (output,)) == its_pass
         return plain if is_loaded else load_encoded(study, model, max_length, output)
 
     def outputs(rows: slice, *request: Any) -> np.ndarray:

@@ -1,9 +1,10 @@
 """A model's pass over texts. Each is a stage of its own, so that a change of recipe repeats none."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,12 +13,13 @@ from sibe_jax.core.encoders.architecture import Architecture
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.core.features import affect
 from sibe_jax.errors import InputError
+from sibe_jax.parallel.progress import log
 from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.store.disk import key_of
 from sibe_jax.store.results import Facts, Result
 from sibe_jax.study import files
 from sibe_jax.study.costs import Cost, Machine, Size, mean_flop, transformer_rate
-from sibe_jax.study.models import encoder_name, identity, locate, located
+from sibe_jax.study.models import encoder_name, identity, locate, located, reading_of
 from sibe_jax.study.study import FINETUNED, Stage, Study
 
 # A pass can take a day, so it outlives edits to the code. Raise this when one changes what a model gives.
@@ -30,13 +32,16 @@ class Pass(NamedTuple):
     max_length: int
     # "logits", "vectors" or both.
     outputs: tuple[str, ...]
+    pooling: Literal["declared", "mean"] = "mean"
+    prefix: str = ""
 
 
 def pass_for(study: Study, model: str, max_length: int, output: str) -> Pass:
     """The classifier gives its logits and its vectors at once, where both are needed."""
     config = study.config
     is_encoder_too = "vectors" not in study.kept and model == study.classifier == encoder_name(study)
-    if is_encoder_too and max_length == config.embed.max_length == config.classifier.max_length:
+    reads_alike = max_length == config.embed.max_length == config.classifier.max_length
+    if is_encoder_too and reads_alike and not config.embed.prefix:
         return Pass(model, max_length, ("logits", "vectors"))
     return Pass(model, max_length, (output,))
 
@@ -46,7 +51,16 @@ def labelling_pass(study: Study, classifier: str) -> Pass:
 
 
 def encoder_pass(study: Study) -> Pass:
-    return pass_for(study, encoder_name(study), study.config.embed.max_length, "vectors")
+    """An encoder that takes the plain mean shares its pass with whatever else needs that."""
+    model, settings = encoder_name(study), study.config.embed
+    if reading_of(study, model, settings.pooling, settings.prefix).key:
+        return Pass(model, settings.max_length, ("vectors",), settings.pooling, settings.prefix)
+    return pass_for(study, model, settings.max_length, "vectors")
+
+
+def located_encoder_pass(study: Study) -> Pass:
+    """Its model is named as the discourse features name theirs, which shows where the two passes are one."""
+    return encoder_pass(study)._replace(model=locate(study, encoder_name(study)))
 
 
 def feature_passes(study: Study) -> list[Pass]:
@@ -67,6 +81,10 @@ def check_models(study: Study, encodes: bool, download: bool) -> None:
         find_checkpoint(locate(study, name)) for name in sorted(x for x in names if x and x != FINETUNED)
     ]
     settings = located(study).embed
+    if encodes:
+        reading = reading_of(study, encoder_name(study), settings.pooling, settings.prefix)
+        if download and not reading.prefix and re.search(r"\be5-", Path(encoder_name(study)).name):
+            log.warning("E5 models need a prefix that they don't declare: --config.embed.prefix='query: '")
     for name, wanted in affect.sources(settings):
         checkpoints.append(find_checkpoint(name or settings.heads_encoder))
         if name:
@@ -109,16 +127,17 @@ def stage_for(
     timed: bool = False,
 ) -> Stage:
     """With `timed`, the facts of a pass that was never interrupted hold its `labelling_seconds`."""
-    config, (model, max_length, outputs) = study.config, its_pass
+    config, (model, max_length, outputs, pooling, prefix) = study.config, its_pass
     # Of a long text's windows, the one with the most of this label is taken.
     windows_by = positive_label if config.long_texts == "whole" and "logits" in outputs else None
     reading = identity(study, model), max_length, outputs, config.precision, config.long_texts, windows_by
+    reading += tuple(reading_of(study, model, pooling, prefix).key)
 
     def build(study: Study, out: Path) -> Facts:
         from sibe_jax.study.encoders import load_encoder, write_encoded
 
         texts, partial = load_texts(), study.partial(stage)
-        encoder = load_encoder(locate(study, model), max_length, "logits" in outputs, config)
+        encoder = load_encoder(locate(study, model), max_length, "logits" in outputs, config, pooling, prefix)
         resumed, started = partial.exists(), time.perf_counter()
         facts = write_encoded(out / files.ENCODED, texts, encoder, outputs, config, partial, positive_label)
         return facts | ({"labelling_seconds": time.perf_counter() - started} if timed and not resumed else {})

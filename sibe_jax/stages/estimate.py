@@ -134,7 +134,7 @@ class _Ahead:
         if self._size is None:
             return stages
         for its_pass in encode.all_passes(study):
-            model, length, outputs = its_pass
+            model, length, outputs = its_pass[:3]
             if untrained(model) != model or not study.has_result(encode.corpus_stage(study, its_pass)):
                 architecture = self._checkpoint(untrained(model)).architecture
                 lengths = self._lengths(untrained(model), self._sample, length)

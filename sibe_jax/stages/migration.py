@@ -19,12 +19,12 @@ from sibe_jax.store.results import Facts, Result
 from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import files, history
 from sibe_jax.study.choices import Choices
-from sibe_jax.study.models import bundled
+from sibe_jax.study.models import bundled, encoder_name, reading_of
 from sibe_jax.study.study import FINETUNED, State, Study
 
 Record = dict[str, Any]
 # The values that give format 1's behaviour, for the settings whose plain value doesn't.
-ADDED_SINCE_FORMAT_1: dict[str, Any] = {}
+ADDED_SINCE_FORMAT_1: dict[str, Any] = {"embed.pooling": "mean"}
 _ARCHETYPES = ("ingest", "beliefs", "embed", "train", "tree", "cut")
 _CARRIED = (*_ARCHETYPES, "finetune", "languages", "graph", "cluster")
 
@@ -96,19 +96,36 @@ def _convert(workdir: Workdir, records: dict[str, Record], run: Record | None) -
         return
     config = Config().override(ADDED_SINCE_FORMAT_1 | run["config"])
     state = State(Choices.giving(config), config, run["classifier"], run["positive_label"])
+    _follow_declared_mean(workdir, state)
     state.results = {name: result.id for name, result in results.items()}
     if "ingest" in results:
         old_name = whole["ingest"]["digests"][f"stages/{files.TEXTS}"]
         stored = workdir.read(edits.RECORD) or {"cuts": {}}
         corpora = {results["ingest"].facts["texts_digest"]: old_name}
         workdir.write(edits.RECORD, {"cuts": stored["cuts"], "corpora": corpora})
-        encodings = _carry_encodings(Study(workdir, state), whole, old_name)
+        encodings = _carry_encodings(study := Study(workdir, state), whole, old_name)
         state.results |= {result.stage: result.id for result in encodings}
+        state.models = study.models
     # A classifier that was trained after the archetypes were found has read none of the texts.
     has_new_classifier = state.classifier == FINETUNED and not _has_read(workdir, state)
     if has_new_classifier or not _is_finished(workdir, whole, run):
         state.results.pop("cluster", None)
     history.save(workdir, state)
+
+
+def _follow_declared_mean(workdir: Workdir, state: State) -> None:
+    """Where the encoder declares the mean anyway, the setting would only mislead a later change of model."""
+    study = Study(workdir, state)
+    with contextlib.suppress(InputError):
+        if reading_of(study, encoder_name(study), "declared", "").key:
+            log.warning(
+                "%s was read by its mean, which is not what it declares. The results are kept; for its own"
+                " vectors, run `sibe cluster --config.embed.pooling=declared`.",
+                encoder_name(study),
+            )
+        else:
+            state.config = state.config.override({"embed.pooling": "declared"})
+            state.choices = Choices.giving(state.config)
 
 
 def _claim_outputs(workdir: Workdir, records: dict[str, Record]) -> None:
@@ -148,7 +165,7 @@ def _carry_encodings(study: Study, records: dict[str, Record], old_texts: str) -
     # A model may be gone, or the corpus too small to go on with.
     with contextlib.suppress(InputError):
         for its_pass in encode.all_passes(study):
-            model, max_length, outputs = its_pass
+            model, max_length, outputs = its_pass[:3]
             identity = (
                 records.get("finetune", {}).get("digest") if model == FINETUNED else _identity(study, model)
             )

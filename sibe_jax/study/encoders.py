@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import jax
 from tqdm import tqdm
@@ -19,9 +20,16 @@ PIECE_TEXTS = 30_000
 _SMALL_MODEL = 6 * 384**2
 
 
-def load_encoder(model: str, max_length: int, head: bool, config: Config) -> Encoder:
+def load_encoder(
+    model: str,
+    max_length: int,
+    head: bool,
+    config: Config,
+    pooling: Literal["declared", "mean"] = "mean",
+    prefix: str = "",
+) -> Encoder:
     max_length = find_checkpoint(model).clip_length(max_length)
-    return Encoder.from_pretrained(model, config.precision, max_length, head)
+    return Encoder.from_pretrained(model, config.precision, max_length, head, pooling, prefix)
 
 
 def run_encoder(

@@ -1,10 +1,12 @@
 """Where a study's models are, and what makes one the same model."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
 from sibe_jax.core.classifier.labels import positive_column
-from sibe_jax.core.encoders.hub import TOKENIZER_FILES, find_checkpoint
+from sibe_jax.core.encoders.hub import TOKENIZER_FILES, Checkpoint, find_checkpoint
+from sibe_jax.core.encoders.reading import Reading
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.writer import on_writer
 from sibe_jax.settings import Config
@@ -26,19 +28,21 @@ def bundled(study: Study) -> dict[str, Any]:
 
 
 def locate(study: Study, model: str) -> str:
-    """The folder or hub name to load a model by."""
+    """The folder to load a model from, or its hub name at the revision that the study first used."""
     if model == FINETUNED:
         if "finetune" not in study.kept:
             raise InputError(f"{study.workdir.address()} has no classifier: run `sibe finetune` first.")
         return str(study.kept_result("finetune") / "classifier")
-    copies = bundled(study)
-    return str(study.workdir / copies[model]["path"]) if model in copies else model
+    if model in (copies := bundled(study)):
+        return str(study.workdir / copies[model]["path"])
+    known = study.models.get(model)
+    return "@".join(known) if isinstance(known, list) and not Path(model).is_dir() else model
 
 
 def located(study: Study) -> Config:
-    """The settings, naming a saved model's own copies."""
-    copies = bundled(study)
-    named = {name: x for name, x in study.config.flat().items() if isinstance(x, str) and x in copies}
+    """The settings, with each model named as `locate` finds it."""
+    known = {*bundled(study), *study.models}
+    named = {name: x for name, x in study.config.flat().items() if isinstance(x, str) and x in known}
     return study.config.override({name: locate(study, x) for name, x in named.items()})
 
 
@@ -48,13 +52,28 @@ def identity(study: Study, model: str) -> Any:
         if model in (name, str(study.workdir / copy["path"])):
             return copy["identity"]
     checkpoint = find_checkpoint(locate(study, model))
-    found: Any = [model, checkpoint.folder.name]
+    found: Any = [checkpoint.repository, checkpoint.folder.name]
     if Path(checkpoint.name).is_dir():
-        small = (checkpoint.folder / name for name in ("config.json", *TOKENIZER_FILES))
-        paths = [*filter(Path.exists, small), *checkpoint.weight_files()]
-        found = on_writer(lambda: key_of({path.name: study.workdir.checker.digest(path) for path in paths}))
+        names, digest = model_files(checkpoint), study.workdir.checker.digest
+        found = on_writer(lambda: key_of({name: digest(checkpoint.folder / name) for name in names}))
     study.models[model] = found
     return found
+
+
+def model_files(checkpoint: Checkpoint) -> list[str]:
+    """Those that shape what a model gives, by their paths inside its folder."""
+    names = [name for name in ("config.json", *TOKENIZER_FILES) if (checkpoint.folder / name).exists()]
+    # A model whose modules can't be read is still of use with the plain mean.
+    with contextlib.suppress(InputError):
+        names += checkpoint.reading().files
+    return [*names, *(path.name for path in checkpoint.weight_files())]
+
+
+def reading_of(study: Study, model: str, pooling: str, prefix: str) -> Reading:
+    """How a model turns a text into a vector. The workdir's classifier need not be trained yet."""
+    if model == FINETUNED:
+        return Reading(prefix=prefix)
+    return find_checkpoint(locate(study, model)).reading(pooling, prefix)
 
 
 def check_unchanged(study: Study, model: str) -> None:

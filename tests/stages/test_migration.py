@@ -17,7 +17,10 @@ from pandas.testing import assert_frame_equal
 
 from sibe_jax import ArchetypeModel
 from sibe_jax.stages.publishing import without_report
+from sibe_jax.store.workdir import Workdir
+from sibe_jax.study import history
 from tests.support.commands import metrics, read, sibe, stages_run, top_files
+from tests.support.hugging_face import sentence_model
 
 FITTING = {"ingest", "finetune", "beliefs", "embed", "graph", "train", "tree", "cut"}
 
@@ -62,6 +65,13 @@ def test_new_code_repeats_no_training_or_encoding_and_finds_an_earlier_cuts_name
     assert metrics(workdir)["archetypes"][0]["name"] == "One of three"
     sibe("finetune", workdir=workdir, labelled="chat.csv")
     assert "finetune" not in stages_run(capsys)
+
+
+def test_an_encoder_that_declares_another_pooling_is_still_read_by_its_mean(workdir):
+    sentence_model(Path("base").rename("plain"), Path("base"), {"pooling_mode_cls_token": True})
+    sibe("assign", workdir=workdir, input="new.csv", output="assigned now.csv")
+    assert_assigns_as_before(pd.read_csv("assigned now.csv"))
+    assert history.current(Workdir(workdir)).config.embed.pooling == "mean"
 
 
 def test_a_read_only_workdir_assigns_and_stays_as_it_was(workdir):

@@ -16,7 +16,7 @@ from sibe_jax.store.rows import columns_of, rows_of, write_csv
 
 Rows = list[dict[str, Any]]
 _SHARES = ("share", "low", "high")
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?")
 
 
 def tables(contents: Contents) -> dict[str, Rows]:
