@@ -16,8 +16,11 @@ class Checkpoints(Protocol):
     def restore(self, template: Tree) -> tuple[int, Tree] | None:
         """The last step saved, and its state in the shape of `template`."""
 
-    def save(self, step: int, tree: Any) -> None:
-        """Keeps the state after `step`, if a checkpoint is due."""
+    def save(self, step: int, tree: Any, background: bool = False) -> None:
+        """Keeps the state after `step`, if a checkpoint is due. In the `background`, `wait` must follow."""
+
+    def wait(self) -> None:
+        """Returns once no checkpoint is being written."""
 
 
 class Scalars(Protocol):

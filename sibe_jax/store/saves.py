@@ -1,5 +1,6 @@
 """The record of unfinished work: how far it got, and which files hold it."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ class Saves:
     def due(self) -> bool:
         """The same on every host. The time that a save takes doesn't count towards the next."""
         return hosts.from_writer(time.monotonic() - self._saved_at >= self._every_seconds)
+
+    def hold(self) -> None:
+        """No save is due until the one that has begun is committed."""
+        self._saved_at = math.inf
 
     def found(self) -> bool:
         return on_writer(self._record.exists)

@@ -1,5 +1,8 @@
 """Checkpoints, pieces and scalars: what comes back is what was saved, or a clear error."""
 
+import os
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from sibe_jax import InputError
+from sibe_jax.store import checkpoints as store
 from sibe_jax.store.checkpoints import Checkpoints
 from sibe_jax.store.pieces import Pieces
 from sibe_jax.store.scalars import Scalars
@@ -31,6 +35,23 @@ def test_only_the_last_due_checkpoint_is_kept(tmp_path):
         checkpoints.save(step, state(step))
     assert_restored(tmp_path, 3, 3)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["latest.json", "step-3"]
+
+
+def test_a_write_in_the_background_counts_only_once_it_is_whole(tmp_path, monkeypatch):
+    checkpoints, may_end, seal = Checkpoints(tmp_path, 0), threading.Event(), store.seal
+    monkeypatch.setattr(store, "seal", lambda folder: may_end.wait(60) and seal(folder))
+    checkpoints.save(1, saved := state(1), background=True)
+    saved["a"].delete()
+    saved["b"][0][:] = 9
+    assert not checkpoints.found() and not checkpoints.due()
+    may_end.set()
+    checkpoints.wait()
+    assert_restored(tmp_path, 1, 1)
+    monkeypatch.setattr(store, "seal", lambda _: os.write(-1, b""))
+    checkpoints.save(2, state(2), background=True)
+    with pytest.raises(OSError, match="Bad file"):
+        checkpoints.wait()
+    assert_restored(tmp_path, 1, 1)
 
 
 # pytest puts its own hook in place of the one that hides orbax's late writes.
