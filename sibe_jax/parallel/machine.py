@@ -8,6 +8,8 @@ import jax
 import numpy as np
 import psutil
 
+from sibe_jax.errors import InputError
+from sibe_jax.parallel.memory import GIB
 from sibe_jax.parallel.precision import contract, resolve_precision
 from sibe_jax.parallel.process import enable_compilation_cache
 
@@ -28,6 +30,32 @@ def host_bytes() -> int:
 
 def device_bytes() -> float:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
+
+
+def peak_bytes(program: jax.stages.Compiled) -> int:
+    """The most that a program holds on each device, as its compiler laid it out."""
+    sizes = program.memory_analysis()
+    assert sizes is not None
+    results = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + results
+
+
+def compiled_to_fit(lowered: jax.stages.Lowered, work: str, remedy: str) -> jax.stages.Compiled:
+    """Compiles a program, and refuses one that the compiler says is too large for a device."""
+    try:
+        program = lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        # A TPU's compiler refuses by itself.
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise InputError(
+            f"{work} doesn't fit on a device ({str(error).splitlines()[0]}): {remedy}."
+        ) from None
+    if (needed := peak_bytes(program)) > (there := device_bytes()):
+        raise InputError(
+            f"{work} needs {needed / GIB:.1f} GiB, and a device has {there / GIB:.1f}: {remedy}."
+        )
+    return program
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """The one mesh, and the one table of how arrays lie on it."""
 
+import contextlib
 import functools
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -14,6 +16,8 @@ from sibe_jax.parallel import hosts
 Tree = TypeVar("Tree")
 AXIS = "devices"
 _GATHERED_BYTES = 2**30
+_as_accelerator = False
+_stand_ins: Sequence[jax.Device] | None = None
 
 SHARDINGS = {
     "replicated": PartitionSpec(),
@@ -32,7 +36,23 @@ SHARDINGS = {
 
 def mesh() -> Mesh:
     """Every device of every host, on one axis. Inside `hosts.alone()`, this host's devices."""
-    return _mesh(hosts.count() > 1)
+    return _mesh(hosts.count() > 1) if _stand_ins is None else Mesh(np.array(_stand_ins), (AXIS,))
+
+
+def accelerated() -> bool:
+    """Whether work takes the form that suits a GPU or TPU: few programs, each of them large."""
+    return _as_accelerator or jax.default_backend() != "cpu"
+
+
+@contextlib.contextmanager
+def as_accelerator(devices: Sequence[jax.Device] | None = None) -> Iterator[None]:
+    """Inside, work takes an accelerator's form: on the CPU, or for `devices` that can only compile."""
+    global _as_accelerator, _stand_ins
+    before, _as_accelerator, _stand_ins = (_as_accelerator, _stand_ins), True, devices
+    try:
+        yield
+    finally:
+        _as_accelerator, _stand_ins = before
 
 
 @functools.cache
@@ -53,6 +73,8 @@ def place(tree: Any, kind: str) -> Any:
     def one(leaf: Any) -> jax.Array:
         if isinstance(leaf, jax.Array) and leaf.sharding.device_set == target.device_set:
             return jax.device_put(leaf, target)
+        if isinstance(leaf, jax.Array) and leaf.is_fully_replicated and target.is_fully_addressable:
+            return jax.device_put(leaf.addressable_data(0), target)
         leaf = np.asarray(leaf)
         return jax.make_array_from_callback(leaf.shape, target, leaf.__getitem__)
 

@@ -26,11 +26,15 @@ def resolve_precision(precision: str) -> np.dtype:
     return jnp.dtype(precision)
 
 
+def is_before_ampere(device: jax.Device) -> bool:
+    """Such NVIDIA GPUs, the V100 and T4 among them, have no bfloat16 and can't run Pallas kernels."""
+    return str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
+
+
 def _has_bfloat16_units() -> bool:
     device = jax.local_devices()[0]
     if device.platform != "cpu":
-        # NVIDIA's came with Ampere.
-        return not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
+        return not is_before_ampere(device)
     cpuinfo = Path("/proc/cpuinfo")
     return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
 

@@ -52,15 +52,16 @@ def gathered(tree: Tree, lengths: Lengths) -> Tree:
 def zeros_like(tree: Tree) -> Tree:
     """Split as `tree` is, which XLA wouldn't do by itself."""
     leaves = jax.tree.leaves(tree)
-    return _zeros(tree, leaves[0].sharding) if leaves else tree
+    return _zeros(tree, tuple(leaf.sharding for leaf in leaves)) if leaves else tree
 
 
 _replicated = jax.jit(lax.with_sharding_constraint, static_argnums=1)
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _zeros(tree: Tree, layout: NamedSharding) -> Tree:
-    return lax.with_sharding_constraint(jax.tree.map(jnp.zeros_like, tree), layout)
+def _zeros(tree: Tree, layouts: tuple[NamedSharding, ...]) -> Tree:
+    leaves, structure = jax.tree.flatten(jax.tree.map(jnp.zeros_like, tree))
+    return jax.tree.unflatten(structure, lax.with_sharding_constraint(leaves, list(layouts)))
 
 
 def _resized(tree: Tree, lengths: Sequence[int], before: str, after: str) -> Tree:

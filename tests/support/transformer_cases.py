@@ -71,14 +71,14 @@ def training(model, layout):
     second.restore(fetch(first.state()))
     losses += second.train(BATCHES, start=2)
     second.publish()
-    moments = [(each.mu, each.nu) for trainer in (first, second) for each in trainer._moments]
+    moments = [(each.mu, each.nu) for trainer in (first, second) for each in trainer._steps.state.moments]
     gradients = first.gradients(first.plan(BATCHES)[0])[1]
     return {
         f"{layout} losses": np.array(losses),
         f"{layout} gradient": gradient,
         f"{layout} logits": second.encoder.run(TEXTS, vectors=True, logits=True).logits,
         f"{layout} shares": [
-            share_on_one_device(x) for x in (first._trained, second._trained, moments, gradients)
+            share_on_one_device(x) for x in (first.weights, second.weights, moments, gradients)
         ],
     }
 

@@ -52,7 +52,7 @@ def forward(case: Case, precision: str) -> Results:
 def gradients(case: Case, precision: str) -> Results:
     trainer, family = _trainer(case, precision), find_checkpoint(case.model).family
     # Packed with the others, the first batch has a shape that fine-tuning compiles anyway.
-    loss, stages, _ = trainer.gradients(trainer.plan(case.batches)[0])
+    loss, stages = trainer.gradients(trainer.plan(case.batches)[0])
     named = named_weights(cast(list, stages), family)
     name = family.body_prefix + family.body_names["words"]
     words = np.zeros((trainer.encoder.checkpoint.architecture.vocabulary, named[name].shape[1]), loss.dtype)

@@ -1,11 +1,13 @@
 """Stage 1: fine-tunes a belief classifier, and scores it on held-out texts after each epoch."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import optax
 from flax import nnx
@@ -25,12 +27,14 @@ from sibe_jax.core.encoders.weights import load_stages
 from sibe_jax.core.optimizers import named_optimizer
 from sibe_jax.core.recording import Checkpoints, Scalars
 from sibe_jax.errors import InputError
-from sibe_jax.parallel.mesh import fetch
+from sibe_jax.parallel.mesh import accelerated, fetch
 from sibe_jax.parallel.precision import resolve_precision
 from sibe_jax.parallel.progress import log, progress_bar
 from sibe_jax.settings import Config
 
 _UNCHANGED = Calibration()
+# Reading a loss waits for the device, and asking whether a checkpoint is due waits for every host.
+_STEPS_BETWEEN_LOGS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,23 +115,38 @@ def finetune(
             trainer.keep()
         return {name: x for name, x in summary(epoch).items() if isinstance(x, float)}
 
-    with progress_bar("Fine-tuning", len(batches), "step", done=done) as bar:
+    def record(step: int, loss: float) -> None:
+        epoch, place = divmod(step - 1, per_epoch)
+        losses[epoch, place] = _finite(loss)
+        measured = {"loss": loss}
+        if place == per_epoch - 1:
+            shown = validate(epoch)
+            measured |= {f"validation/{name}": x for name, x in shown.items() if name != "loss"}
+            bar.clear()
+            line = ", ".join(f"{name} {x:.3f}" for name, x in shown.items())
+            log.info("Epoch %d of %d: %s", epoch + 1, len(epochs), line)
+        if scalars:
+            scalars.write(step, measured)
+
+    unread, at_once = [], _STEPS_BETWEEN_LOGS if accelerated() else 1
+    with (
+        progress_bar("Fine-tuning", len(batches), "step", done=done) as bar,
+        contextlib.ExitStack() as ending,
+    ):
+        if checkpoints:
+            ending.callback(checkpoints.wait)
         for step, loss in enumerate(trainer.train(batches, done), done + 1):
-            epoch, place = divmod(step - 1, per_epoch)
-            losses[epoch, place] = _finite(loss)
-            measured = {"loss": loss}
+            unread.append(loss)
             bar.update()
-            if place == per_epoch - 1:
-                shown = validate(epoch)
-                measured |= {f"validation/{name}": x for name, x in shown.items() if name != "loss"}
-                bar.clear()
-                line = ", ".join(f"{name} {x:.3f}" for name, x in shown.items())
-                log.info("Epoch %d of %d: %s", epoch + 1, len(epochs), line)
-            if scalars:
-                scalars.write(step, measured)
+            if len(unread) < at_once and step % per_epoch:
+                continue
+            for earlier, value in enumerate(jax.device_get(unread), step + 1 - len(unread)):
+                record(earlier, float(value))
+            unread = []
             # The last step is followed by the classifier itself.
             if checkpoints and step < len(batches) and checkpoints.due():
-                checkpoints.save(step, (trainer.state(), losses, logits))
+                # On a CPU, a write in the background would take the training's own cores and memory.
+                checkpoints.save(step, (trainer.state(), losses, logits), background=accelerated())
     kept = best_epoch(labels[validation], logits, shifted) if settings.keep_best else len(epochs) - 1
     if kept < len(epochs) - 1:
         log.info("Keeping epoch %d, whose validation loss is the lowest", kept + 1)

@@ -1,15 +1,17 @@
 """How a model's weights lie on the devices while it is trained."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from sibe_jax.core.encoders.model import Adapters, Stage
 from sibe_jax.core.encoders.stacks import Stacking, item_of
-from sibe_jax.parallel.mesh import fetch, paced, place, sharding
-from sibe_jax.parallel.shards import Lengths, split, trimmed, weights_kind, whole
+from sibe_jax.parallel.mesh import fetch, mesh, paced, place, sharding
+from sibe_jax.parallel.shards import Lengths, split, trimmed, weights_kind, whole, zeros_like
 
 # What is optimised: a stage, or the adapters of a frozen one.
 Trained = Stage | Adapters
@@ -43,18 +45,34 @@ class Layout:
     def placed(self, stages: Sequence[Trained]) -> list[Trained]:
         if not self.stacking.period:
             return list(map(split, stages, self._lengths))
-        devices = sharding("weights").num_devices
-
-        def padded(leaf: np.ndarray) -> np.ndarray:
-            return np.pad(leaf, [(0, -len(leaf) % devices)] + [(0, 0)] * (leaf.ndim - 1))
-
+        # Each device is sent only its own share of a stack, so the padding and stacking are the host's work.
         pairs = zip(fetch(list(stages)), self._lengths, strict=True)
-        on_host = [jax.tree.map(padded, stage) if lengths else stage for stage, lengths in pairs]
+        on_host = [_padded(stage, np.pad) if lengths else stage for stage, lengths in pairs]
         return list(map(place, self.stacking.stacked(on_host), self.kinds))
 
+    def blank(self) -> list[Trained]:
+        """What `placed` gives, as shapes and shardings alone."""
+
+        def laid_out(stages: list) -> list:
+            pairs = zip(stages, self._lengths, strict=True)
+            return self.stacking.stacked([_padded(x, jnp.pad) if n else x for x, n in pairs], jnp.stack)
+
+        stages = jax.tree.unflatten(self._structure, [shape for stage in self.shapes for shape in stage])
+        pairs = zip(jax.eval_shape(laid_out, stages), self.shardings(), strict=True)
+        return [jax.tree.map(lambda leaf, on=on: leaf.update(sharding=on), item) for item, on in pairs]
+
+    def zeros(self, placed: list[Trained]) -> list[Trained]:
+        """A stacked list is short, so one program makes all of it. Otherwise the layers share one."""
+        return zeros_like(placed) if self.stacking.period else list(map(zeros_like, placed))
+
     def whole(self, placed: Sequence[Trained]) -> list[Trained]:
-        """Undoes `placed`: each device has all of each stage."""
-        return list(map(whole, self._unstacked(placed), self._lengths))
+        """Each device gets all of each item. Stacks stay stacks."""
+        return [
+            paced(_whole_stack(item, lengths, sharding("replicated")))
+            if kind == "stacks"
+            else whole(item, lengths)
+            for item, lengths, kind in zip(placed, self.lengths, self.kinds, strict=False)
+        ]
 
     def leaves(self, placed: Sequence[Trained]) -> list[jax.Array]:
         """The arrays in their own shapes, which no layout affects. They stay split where they can."""
@@ -77,11 +95,22 @@ class Layout:
         return self.stacking.unstacked(placed, lambda stack, index: paced(_item_of(stack, index)))
 
 
+def _padded(stage: Trained, pad: Callable) -> Trained:
+    return jax.tree.map(lambda x: pad(x, [(0, -len(x) % mesh().size)] + [(0, 0)] * (x.ndim - 1)), stage)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _whole_stack(stack: Trained, lengths: tuple[int, ...], layout: jax.NamedSharding) -> Trained:
+    leaves, structure = jax.tree.flatten(stack)
+    cut = [leaf[:, :length] for leaf, length in zip(leaves, lengths, strict=True)]
+    return jax.tree.unflatten(structure, jax.lax.with_sharding_constraint(cut, layout))
+
+
 class _Unstacked:
     """An array cut up by one operation, whose transpose is one concatenation and not a sum of paddings."""
 
     def __init__(self, stack: jax.Array) -> None:
-        self._items = jax.numpy.unstack(stack)
+        self._items = jnp.unstack(stack)
 
     def __getitem__(self, index: int) -> jax.Array:
         return self._items[index]

@@ -16,7 +16,6 @@ from sibe_jax.core.adam import ADAM
 from sibe_jax.core.classifier.layout import Layout, Trained
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.mesh import mesh, paced, place, sharding
-from sibe_jax.parallel.shards import zeros_like
 from sibe_jax.settings import ClassifierSettings
 
 # Makes an optimiser from the learning rate's schedule, as `optax.adamw` does.
@@ -49,7 +48,13 @@ class Adam:
     shares: tuple[float, ...]
 
     def start(self, weights: list[Trained]) -> list[optax.ScaleByAdamState]:
-        return self._moments(0, list(map(zeros_like, weights)), list(map(zeros_like, weights)))
+        return self._moments(0, self.layout.zeros(weights), self.layout.zeros(weights))
+
+    def blank(self) -> list[optax.ScaleByAdamState]:
+        counts = [
+            jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding("replicated")) for x in self._counts(0)
+        ]
+        return list(map(optax.ScaleByAdamState, counts, self.layout.blank(), self.layout.blank()))
 
     def apply(
         self, weights: list[Trained], moments: list, gradients: list[Trained], step: Step
@@ -75,8 +80,10 @@ class Adam:
         return self._moments(int(saved["steps"]), means, squares)
 
     def _moments(self, steps: int, means: list, squares: list) -> list[optax.ScaleByAdamState]:
-        counts = self.layout.stacking.stacked([np.array(steps, np.int32) for _ in self.shares])
-        return list(map(optax.ScaleByAdamState, place(counts, "replicated"), means, squares))
+        return list(map(optax.ScaleByAdamState, place(self._counts(steps), "replicated"), means, squares))
+
+    def _counts(self, steps: int) -> list[np.ndarray]:
+        return self.layout.stacking.stacked([np.array(steps, np.int32) for _ in self.shares])
 
 
 @functools.partial(jax.jit, donate_argnums=(0, 1))
@@ -104,12 +111,16 @@ class AnyOptimizer:
                 f"The optimiser needs more than gradients, weights and the loss: {error}"
             ) from None
         self._shardings = jax.tree.map(lambda leaf: sharding(self._kind(leaf)), state)
+        self._shapes = state
         self.apply = jax.jit(
             self._apply, donate_argnums=(0, 1), out_shardings=(layout.shardings(), self._shardings)
         )
 
     def start(self, weights: list[Trained]) -> optax.OptState:
         return paced(jax.jit(lambda x: self._init(self._named(x)), out_shardings=self._shardings)(weights))
+
+    def blank(self) -> optax.OptState:
+        return jax.tree.map(lambda leaf, layout: leaf.update(sharding=layout), self._shapes, self._shardings)
 
     def saved(self, state: optax.OptState) -> dict[str, Any]:
         return {"optimizer": jax.tree.leaves(state)}

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal
 
-# Attention holds a score for each pair of a text's tokens, so no model reads more at once.
+# Attention's time grows with the square of a text's tokens, so no model reads more at once.
 _MOST_TOKENS = 8192
 ACTIVATIONS = ("gelu", "gelu_new", "relu", "silu", "tanh")
 

@@ -3,25 +3,29 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 from tqdm import tqdm
 
+from sibe_jax.core.encoders.attention import can_fuse
 from sibe_jax.core.encoders.hub import Checkpoint, find_checkpoint
 from sibe_jax.core.encoders.model import Stage, apply_stage, pool
-from sibe_jax.core.encoders.packing import EMPTY, Batch, pack_all
+from sibe_jax.core.encoders.packing import EMPTY, Batch, pack_all, pack_evenly
 from sibe_jax.core.encoders.pooling import Pooling, Projection
 from sibe_jax.core.encoders.reading import Reading
+from sibe_jax.core.encoders.stacks import Stacking
 from sibe_jax.core.encoders.tokens import Tokens, prefix_length, tokenize
 from sibe_jax.core.encoders.weights import load_stages, save_stages
+from sibe_jax.core.encoders.whole import encode_batch
 from sibe_jax.errors import InputError
 from sibe_jax.parallel import hosts
-from sibe_jax.parallel.mesh import join_shares, place
+from sibe_jax.parallel.machine import compiled_to_fit
+from sibe_jax.parallel.mesh import accelerated, fetch, join_shares, place
 from sibe_jax.parallel.overlap import overlapped
-from sibe_jax.parallel.precision import resolve_precision
+from sibe_jax.parallel.precision import resolve_precision, wide
 from sibe_jax.parallel.process import enable_compilation_cache, keep_freed_memory
 from sibe_jax.parallel.progress import progress_bar
 
@@ -56,8 +60,24 @@ class Encoder:
         skipped = 0 if reading.pools_prefix else prefix_length(self._tokenizer, reading.prefix)
         self._pooling = Pooling(reading.poolings, skipped)
         self._project = Projection(reading, checkpoint.folder, checkpoint.architecture.width)
+        self._programs: dict[tuple, jax.stages.Compiled] = {}
         enable_compilation_cache()
         keep_freed_memory()
+
+    @property
+    def stages(self) -> list[Stage]:
+        """The embeddings, each layer, and the head if there is one."""
+        if self._stacking.period:
+            self.stages = self._stacking.unstacked(fetch(self._stages))
+        return self._stages
+
+    @stages.setter
+    def stages(self, stages: list[Stage]) -> None:
+        self.use(stages, Stacking())
+
+    def use(self, stages: list[Stage], stacking: Stacking) -> None:
+        """Takes weights that may be stacked already, as an accelerator's training has them."""
+        self._stages, self._stacking = stages, stacking
 
     @classmethod
     def from_pretrained(
@@ -137,13 +157,18 @@ class Encoder:
 
     def _run(self, tokens: Tokens, vectors: bool, logits: bool, bar: tqdm, ticks: int) -> list[np.ndarray]:
         """Vectors and logits for each of `tokens`' windows, over which `bar` advances by `ticks`."""
-        self.stages = place(self.stages, "replicated")
-        width, on_cpu = self.checkpoint.architecture.width, jax.default_backend() == "cpu"
-        dtype, count = jax.tree.leaves(self.stages[0])[0].dtype, len(tokens.lengths)
+        a, count = self.checkpoint.architecture, len(tokens.lengths)
+        if accelerated() and (stacking := Stacking.of(a)) != self._stacking:
+            self.use(stacking.stacked(fetch(self.stages)), stacking)
+        self._stages = place(self._stages if accelerated() else self.stages, "replicated")
+        layer: Any = self._stages[1]
+        width, dtype = a.width, wide(layer.dtype)
         pooled_width = width * len(self._pooling.kinds)
         results = [np.zeros((count, n), dtype) for n in (pooled_width * vectors, len(self.labels) * logits)]
         # A CPU wants activations that stay in cache; an accelerator wants to be filled.
-        batches = pack_all(tokens, 1024 if on_cpu else 32768, width)
+        batches = (
+            pack_evenly(tokens, can_fuse(a, layer.dtype)) if accelerated() else pack_all(tokens, 1024, width)
+        )
         done = shown = 0
 
         def compute(packed: tuple[Batch, np.ndarray]) -> tuple[tuple, np.ndarray]:
@@ -161,11 +186,22 @@ class Encoder:
         return results
 
     def _apply(self, batch: Batch, vectors: bool, logits: bool) -> tuple[Array | None, Array | None]:
+        if accelerated():
+            return self._program(batch, vectors, logits)(self._stages, batch)
         architecture, x = self.checkpoint.architecture, None
         for index, stage in enumerate(self.stages[: architecture.depth + 1]):
             x = apply_stage(stage, x, batch, pooled=index == architecture.depth and not vectors)
         pooled, read = pool(x, batch, architecture, self._pooling) if vectors else (None, x)
         return pooled, apply_stage(self.stages[-1], read, batch).rows if logits else None
+
+    def _program(self, batch: Batch, vectors: bool, logits: bool) -> jax.stages.Compiled:
+        # A training's matrices are wide, and a loaded model's are narrow.
+        dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(self._stages[1]))
+        if (key := (batch.shape, vectors, logits, dtypes)) not in self._programs:
+            pooling = self._pooling if vectors else None
+            lowered = encode_batch.lower(self._stages, batch, self._stacking, pooling, logits)
+            self._programs[key] = compiled_to_fit(lowered, "Encoding", "use a smaller model, or bfloat16")
+        return self._programs[key]
 
 
 def _join_windows(

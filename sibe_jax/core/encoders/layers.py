@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,14 @@ from jax import lax
 from jaxtyping import Array, Float, UInt32
 
 from sibe_jax.core.encoders.architecture import Architecture
-from sibe_jax.parallel.precision import frozen_matmul_t, matmul_t
+from sibe_jax.parallel.precision import frozen_matmul_t, matmul_t, wide
 
 # None turns dropout off.
 Seed = UInt32[Array, ""] | None
 # 2^32 times the fraction of the golden ratio, whose multiples stay far apart.
 _ROW_STRIDE = np.uint32(0x9E3779B9)
+# The same from √2, to tell apart the masks of attention's heads.
+HEAD_STRIDE = np.uint32(0x6A09E667)
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     # jax.nn.gelu's exact form goes through erfc, which takes twice as long on CPU.
@@ -33,13 +36,15 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def activate(x: Float[Array, "*shape"], name: str, dtype: np.dtype) -> Float[Array, "*shape"]:
     """An activation whose backward pass keeps one `dtype` array, its slope, in place of three wide ones."""
-    return _ACTIVATIONS[name](x)
+    return _ACTIVATIONS[name](x.astype(wide(x.dtype))).astype(x.dtype)
 
 
 @activate.defjvp
 def _activate_jvp(name: str, dtype: np.dtype, x: tuple[Array], tangent: tuple[Array]) -> tuple[Array, Array]:
-    y, slope = jax.jvp(_ACTIVATIONS[name], x, (jnp.ones_like(x[0]),))
-    return y, jax.checkpoint(lambda t, slope: t * slope.astype(t.dtype))(tangent[0], slope.astype(dtype))
+    given, widened = x[0].dtype, x[0].astype(wide(x[0].dtype))
+    y, slope = jax.jvp(_ACTIVATIONS[name], (widened,), (jnp.ones_like(widened),))
+    sloped = jax.checkpoint(lambda t, slope: t * slope.astype(t.dtype))
+    return y.astype(given), sloped(tangent[0], slope.astype(dtype))
 
 
 def placeholder(*shape: int) -> nnx.Param:
@@ -65,11 +70,17 @@ class Linear(nnx.Module):
         self, x: Float[Array, "rows inputs"], adapter: Adapter | None = None
     ) -> Float[Array, "rows outputs"]:
         if adapter is None:
-            y = matmul_t(x, self.weight[...], self.dtype)
+            y = self._product(x, self.weight[...])
         else:
-            low = adapter.scale * matmul_t(x, adapter.down, self.dtype)
-            y = frozen_matmul_t(x, self.weight[...]) + matmul_t(low, adapter.up, self.dtype)
-        return y if self.bias is None else y + self.bias[...]
+            low = adapter.scale * self._product(x, adapter.down)
+            y = self._product(x, self.weight[...], frozen=True) + self._product(low, adapter.up)
+        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+
+    def _product(self, x: Array, weight: Any, frozen: bool = False) -> Array:
+        """Activations keep their dtype: wide on a CPU, and on an accelerator that of the matmuls."""
+        if x.dtype == jnp.bfloat16:
+            return jnp.einsum("mk,nk->mn", x, weight.astype(x.dtype))
+        return frozen_matmul_t(x, weight) if frozen else matmul_t(x, weight, self.dtype)
 
 
 class Norm(nnx.Module):
@@ -78,8 +89,8 @@ class Norm(nnx.Module):
         self.bias = placeholder(a.width) if a.norm_bias else None
 
     def __call__(self, x: Float[Array, "rows width"]) -> Float[Array, "rows width"]:
-        y = _standardise(x, self.epsilon, not self.rms) * self.weight[...]
-        return y if self.bias is None else y + self.bias[...]
+        y = _standardise(x.astype(wide(x.dtype)), self.epsilon, not self.rms) * self.weight[...]
+        return (y if self.bias is None else y + self.bias[...]).astype(x.dtype)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
@@ -124,11 +135,21 @@ def dropout(
     @jax.checkpoint
     def drop(x: Array, seed: Array, rows: Array, columns: Array | None) -> Array:
         columns = lax.iota(jnp.uint32, x.shape[-1]) if columns is None else columns
-        bits = _scramble((rows * _ROW_STRIDE + _scramble(seed + np.uint32(site)))[..., None] + columns)
         # On CPU, a layer trains faster with this product than with a selection of x.
-        return x * jnp.where(bits >= np.uint32(rate * 2**32), np.asarray(1 / (1 - rate), x.dtype), 0)
+        factors = dropout_factors(row_codes(rows, seed, site)[..., None] + columns, rate, wide(x.dtype))
+        return (x * factors).astype(x.dtype)
 
     return drop(x, seed, rows, columns)
+
+
+def row_codes(rows: UInt32[Array, "*shape"], seed: UInt32[Array, ""], site: int) -> UInt32[Array, "*shape"]:
+    """An element's code is its row's code plus its column's number."""
+    return rows * _ROW_STRIDE + _scramble(seed + np.uint32(site))
+
+
+def dropout_factors(codes: UInt32[Array, "*shape"], rate: float, dtype: Any) -> Float[Array, "*shape"]:
+    """Zero for the elements that are dropped, and for the others what makes up for them."""
+    return jnp.where(_scramble(codes) >= np.uint32(rate * 2**32), np.asarray(1 / (1 - rate), dtype), 0)
 
 
 def _scramble(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:

@@ -1,7 +1,7 @@
 """Every family as one chain of stages: embeddings, layers, head.
 
-Each stage is compiled alone and called in turn. All layers then share one small program, whatever the
-depth, and none copies its weights out of a stack, as a scan would.
+On a CPU each stage is compiled alone and called in turn. All layers then share one small program, and none
+copies its weights out of a stack. `whole.py` makes one program of the same stages for an accelerator.
 """
 
 import functools
@@ -124,7 +124,7 @@ class Layer(nnx.Module):
         if a.fused == "heads":
             parts = project("fused", x).reshape(len(x), a.heads, 3, -1)
             q, k, v = (parts[:, :, part].reshape(len(x), -1) for part in range(3))
-            q, v = q + self.query_bias[...], v + self.value_bias[...]
+            q, v = q + self.query_bias[...].astype(q.dtype), v + self.value_bias[...].astype(v.dtype)
         elif a.fused:
             q, k, v = jnp.split(project("fused", x), 3, axis=1)
         else:
@@ -183,7 +183,10 @@ def _lengths(batch: Batch) -> Int[Array, " slots"]:
 
 
 def _means(x: Float[Array, "tokens width"], batch: Batch) -> Float[Array, "slots width"]:
-    return jax.ops.segment_sum(x, batch.segments, len(batch.starts)) / _lengths(batch)[:, None]
+    return (
+        jax.ops.segment_sum(x.astype(wide(x.dtype)), batch.segments, len(batch.starts))
+        / _lengths(batch)[:, None]
+    )
 
 
 def _read_tokens(batch: Batch, a: Architecture) -> Int[Array, " slots"]:
@@ -224,7 +227,7 @@ def apply_stage(
         )
 
     kinds = (weights_kind(lengths), "batches", "batches", "replicated", "replicated")
-    return _each_device(on_device, batch, kinds)(stage, x, batch, seed, adapters)
+    return each_device(on_device, batch, kinds)(stage, x, batch, seed, adapters)
 
 
 @functools.partial(jax.jit, static_argnames=("architecture", "pooling"))
@@ -232,15 +235,18 @@ def pool(
     x: Hidden, batch: Batch, architecture: Architecture, pooling: Pooling
 ) -> tuple[Float[Array, "slots pooled_width"], Hidden]:
     """Each text's vector, and what a head reads of it."""
-
-    def on_device(x: Array, batch: Batch) -> tuple[Array, Hidden]:
-        read = _means(x, batch) if architecture.pooling == "mean" else x[_read_tokens(batch, architecture)]
-        return pool_tokens(x, batch, pooling), Hidden(read)
-
-    return _each_device(on_device, batch, ("batches", "batches"))(x.rows, batch)
+    on_device = functools.partial(pool_on_device, architecture=architecture, pooling=pooling)
+    return each_device(on_device, batch, ("batches", "batches"))(x.rows, batch)
 
 
-def _each_device(function: Callable, batch: Batch, kinds: tuple[str, ...]) -> Callable:
+def pool_on_device(
+    x: Float[Array, "tokens width"], batch: Batch, architecture: Architecture, pooling: Pooling
+) -> tuple[Float[Array, "slots pooled_width"], Hidden]:
+    read = _means(x, batch) if architecture.pooling == "mean" else x[_read_tokens(batch, architecture)]
+    return pool_tokens(x, batch, pooling), Hidden(read)
+
+
+def each_device(function: Callable, batch: Batch, kinds: tuple[str, ...]) -> Callable:
     """Runs `function` on each device's share of the batch. Its transpose sums the weights' gradients."""
     return jax.shard_map(
         function,

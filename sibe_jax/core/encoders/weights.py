@@ -17,6 +17,7 @@ from sibe_jax.core.encoders.hub import TOKENIZER_FILES, Checkpoint
 from sibe_jax.core.encoders.model import Head, Layer, Stage, build_stages
 from sibe_jax.core.trees import leaf_name
 from sibe_jax.errors import InputError
+from sibe_jax.parallel.mesh import accelerated
 from sibe_jax.parallel.precision import wide
 
 
@@ -74,7 +75,9 @@ def load_stages(
                 problem = "is missing" if found is None else f"has shape {found}, not {shape}"
                 raise InputError(f"Model {checkpoint.name}: weight {name} {problem}.")
             is_operand = len(shape) == 2 and isinstance(stage, Layer) and (frozen or not training)
-            return jax.device_put(array.astype(dtype if is_operand else wide(dtype), copy=False))
+            array = array.astype(dtype if is_operand else wide(dtype), copy=False)
+            # An accelerator's layers are stacked on the host first.
+            return array if accelerated() else jax.device_put(array)
 
         shapes, structure = jax.tree.flatten(stages)
         arrays = [

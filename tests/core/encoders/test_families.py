@@ -58,7 +58,7 @@ def test_outputs_match_and_survive_saving(folder, tmp_path):
 def test_gradients_match(folder):
     encoder = Encoder.from_pretrained(folder, head=True)
     trainer = Trainer(encoder, TEXTS, BELIEFS, ClassifierSettings(), None)
-    loss, gradients, _ = trainer.gradients(trainer.plan([BATCH])[0])
+    loss, gradients = trainer.gradients(trainer.plan([BATCH])[0])
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).eval()
     assert_close(loss, torch_loss(model, folder))
     ours, words = named_weights(gradients, encoder.checkpoint.family), model.get_input_embeddings().weight
@@ -78,7 +78,7 @@ def test_lora_matches_peft_and_saves_an_ordinary_model(tiny_model, case, tmp_pat
     trainer = Trainer(encoder, TEXTS, BELIEFS, settings, None)
     # Adapters start as no change, with half of their gradient zero.
     list(trainer.train([BATCH] * 2))
-    loss, gradients, _ = trainer.gradients(trainer.plan([BATCH])[0])
+    loss, gradients = trainer.gradients(trainer.plan([BATCH])[0])
     trainer.publish()
     encoder.save_pretrained(tmp_path)
 
@@ -88,7 +88,7 @@ def test_lora_matches_peft_and_saves_an_ordinary_model(tiny_model, case, tmp_pat
     model.load_state_dict({n: torch.tensor(x) for n, x in saved.items() if n.startswith(heads)}, strict=False)
     places = {
         f"{family.body_prefix}{family.layer_prefix}.{index}.{family.layer_names[name]}": (index + 1, name)
-        for index, adapters in enumerate(trainer._trained[1:-1])
+        for index, adapters in enumerate(trainer.weights[1:-1])
         for name in adapters
     }
     linear = {name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
@@ -96,7 +96,7 @@ def test_lora_matches_peft_and_saves_an_ordinary_model(tiny_model, case, tmp_pat
     peft.inject_adapter_in_model(peft.LoraConfig(r=2, lora_alpha=4, target_modules=list(places)), model)
     pairs = []
     for path, (index, name) in places.items():
-        module, ours = model.get_submodule(path), trainer._trained[index][name]
+        module, ours = model.get_submodule(path), trainer.weights[index][name]
         for theirs, part in ((module.lora_A, "down"), (module.lora_B, "up")):
             theirs["default"].weight.data = torch.tensor(np.array(getattr(ours, part)))
             pairs.append((getattr(gradients[index][name], part), theirs["default"].weight))
@@ -141,7 +141,7 @@ def test_sea_lions_form_of_mpt_is_gpt2_with_normed_queries_and_keys(tiny_model, 
     (folder / "config.json").write_text(json.dumps(config | {"attn_config": {"alibi": False, "qk_ln": True}}))
     encoder = Encoder.from_pretrained(folder, head=True)
     trainer = Trainer(encoder, TEXTS, BELIEFS, ClassifierSettings(), None)
-    found, gradients, _ = trainer.gradients(trainer.plan([BATCH])[0])
+    found, gradients = trainer.gradients(trainer.plan([BATCH])[0])
     assert_close(found, loss)
     expected["transformer.wte.weight"] = fraction * expected["transformer.wte.weight"][trainer.word_ids]
     jax.tree.map(assert_close, named_weights(gradients, encoder.checkpoint.family), expected)

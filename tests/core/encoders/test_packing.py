@@ -90,7 +90,7 @@ def test_training_batches_fit_a_few_shapes(tiny_model, seed, batch_size, devices
     assert len(plans[0]) == (2 if devices == 3 else 1)
     for members, parts in zip(batches, plans, strict=True):
         packed = []
-        for shares, shape, slots in parts:
+        for shares, shape, slots, _ in parts:
             assert len(shares) == devices
             for rows in shares:
                 batch, texts = assemble(tokens, [rows], shape, slots)

@@ -1,0 +1,97 @@
+"""The whole model as one program, for an accelerator: a loop over stacked layers, with narrow activations."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+from jax import lax
+from jaxtyping import Array, Float
+
+from sibe_jax.core.encoders.flash import KEPT
+from sibe_jax.core.encoders.layers import Seed
+from sibe_jax.core.encoders.model import Adapters, Hidden, Layer, Stage, each_device, pool_on_device
+from sibe_jax.core.encoders.packing import Batch
+from sibe_jax.core.encoders.pooling import Pooling
+from sibe_jax.core.encoders.stacks import Stacking
+from sibe_jax.parallel.precision import wide
+from sibe_jax.parallel.shards import Lengths, gathered
+
+_policies = jax.checkpoint_policies
+# What a layer keeps for its backward pass. The rest is computed again by the kernels that read these out of
+# the loop's stacks, which costs less than storing it.
+_PRODUCTS = _policies.save_from_both_policies(
+    _policies.dots_with_no_batch_dims_saveable, _policies.save_only_these_names(KEPT)
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """How to take one device's share of a batch through a stacked list of stages."""
+
+    stacking: Stacking
+    # For each item of the list.
+    lengths: Sequence[Lengths]
+    rematerialise: bool = False
+
+    def body(
+        self,
+        stages: Sequence,
+        adapters: Sequence[Adapters],
+        seeds: Sequence[Seed],
+        batch: Batch,
+        pooled: bool,
+    ) -> Hidden:
+        """The embeddings and layers, which are all that `stages` holds. The result is wide again."""
+        dtype, stacks = stages[-1].dtype, self.stacking.stacks
+        x = gathered(stages[0], self.lengths[0])(batch, seeds[0])
+        x = x._replace(rows=x.rows.astype(dtype))
+        narrow = [_narrowed(stage, self.stacking.is_stack(index)) for index, stage in enumerate(stages)]
+        items = list(zip(narrow, adapters, seeds, strict=False))
+
+        def layer(index: int, x: Hidden, item: tuple) -> Hidden:
+            stage, adapters, seed = item
+            is_pooled = pooled and index == len(stages) - 1
+            return gathered(stage, self.lengths[index])(x, batch, seed, is_pooled, adapters)
+
+        def apply(index: int, x: Hidden, item: tuple) -> Hidden:
+            policy = None if self.rematerialise else _PRODUCTS
+            # Inside a loop, XLA can't merge the two computations again.
+            apart = self.rematerialise and not self.stacking.is_stack(index)
+            return jax.checkpoint(functools.partial(layer, index), policy=policy, prevent_cse=apart)(x, item)
+
+        def repeat(x: Hidden, run: list[tuple]) -> tuple[Hidden, None]:
+            for index, item in enumerate(run, stacks.start):
+                x = apply(index, x, item)
+            return x, None
+
+        for index in range(1, len(stages)):
+            if not self.stacking.is_stack(index):
+                x = apply(index, x, items[index])
+            elif index == stacks.start:
+                x = lax.scan(repeat, x, items[stacks])[0]
+        return x._replace(rows=x.rows.astype(wide(dtype)))
+
+
+def _narrowed(stage: Stage, is_stack: bool) -> Stage:
+    """Casts a layer's matrices once, so that both passes and their gradients move half the bytes."""
+    if not isinstance(stage, Layer):
+        return stage
+    return jax.tree.map(lambda leaf: leaf.astype(stage.dtype) if leaf.ndim - is_stack == 2 else leaf, stage)
+
+
+@functools.partial(jax.jit, static_argnames=("stacking", "pooling", "logits"))
+def encode_batch(
+    stages: list[Stage], batch: Batch, stacking: Stacking, pooling: Pooling | None, logits: bool
+) -> tuple[Float[Array, "slots pooled_width"] | None, Float[Array, "slots classes"] | None]:
+    """Each text's vector if there is a `pooling`, and its logits if they are asked for."""
+
+    def on_device(stages: list, batch: Batch) -> tuple[Array | None, Array | None]:
+        body = stages if isinstance(stages[-1], Layer) else stages[:-1]
+        nothing, vectors = [None] * len(body), None
+        x = Pass(stacking, nothing).body(body, [{}] * len(body), nothing, batch, pooled=pooling is None)
+        if pooling is not None:
+            vectors, x = pool_on_device(x.rows, batch, stages[0].architecture, pooling)
+        return vectors, stages[-1](x, batch, None).rows if logits else None
+
+    return each_device(on_device, batch, ("replicated", "batches"))(stages, batch)
