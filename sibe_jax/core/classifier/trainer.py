@@ -52,7 +52,7 @@ class Trainer:
         family = encoder.checkpoint.family
         training = Training(stages, family, self.tokens, labels, settings, devices, dropout_seed, optimizer)
         self._training, self._layout, self.plan = training, training.layout, training.plan
-        self._frozen = training.model_layout.placed(stages)[:-1] if settings.lora_rank else []
+        self._frozen: list = training.model_layout.placed(stages)[:-1] if settings.lora_rank else []
         self._steps = (WholeSteps if accelerated() else StagewiseSteps)(training, self._frozen)
         self._steps.state = State(self._layout.placed(training.trained(stages)))
         self._kept: list[Trained] | None = None

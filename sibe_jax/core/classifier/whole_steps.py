@@ -30,12 +30,12 @@ class _Inputs(NamedTuple):
     """What one device needs for one part of a step."""
 
     batch: Batch
-    targets: Float[Array, "slots classes"]
+    targets: Float[Any, "slots classes"]
     # These four are the same in every part.
-    seeds: UInt32[Array, " stages"]
-    texts: Int[Array, ""]
-    number: Int[Array, ""]
-    average_share: Float[Array, ""]
+    seeds: UInt32[Any, " stages"]
+    texts: Int[Any, ""]
+    number: Int[Any, ""]
+    average_share: Float[Any, ""]
 
 
 class WholeSteps:
