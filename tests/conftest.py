@@ -9,6 +9,11 @@ import os
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
+
+# Tests run side by side on small arrays, where a library's idle threads only spin on each other's cores.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+threadpoolctl.threadpool_limits(1)
 
 THEMES = {
     "ferry": "ferry harbour timetable crossing deck captain pier boat",
@@ -23,13 +28,30 @@ WORDS = " ".join([*THEMES.values(), *BELIEF_WORDS, "the a and of is"]).split()
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """Keeps this process, and any that it starts, out of the user's own cache, unless they name one."""
-    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(tmp_path_factory.mktemp("xla"))
+    own = tmp_path_factory.getbasetemp()
+    of_all_workers = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(of_all_workers / "xla")
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         yield folder
+
+
+@pytest.fixture(scope="module")
+def no_report():
+    """Commands leave the report out, since it takes longer than all else on a small corpus."""
+    from sibe_jax.stages.publishing import without_report
+
+    with without_report():
+        yield
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """The report has its text and tables, but not its slow figures. A module's fixtures still draw them."""
+    monkeypatch.setattr("sibe_jax.analysis.report.writing.draw", lambda contents: {})
 
 
 @pytest.fixture

@@ -19,16 +19,10 @@ from sklearn.utils import estimator_checks
 
 from sibe_jax import ArchetypeModel, InputError, load_config
 from sibe_jax.bin.sibe import main
-from sibe_jax.stages.publishing import without_report
 
+pytestmark = pytest.mark.usefixtures("no_report")
 QUICK = {"gnn.epochs": 30}
 UNREADABLE = [None, " ", float("nan"), "https://example.org/page"]
-
-
-@pytest.fixture(autouse=True)
-def commands_draw_no_report():
-    with without_report():
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from tests.support.commands import QUICK, column, messages, metrics, read, sibe, stages_run, write
 
+pytestmark = pytest.mark.usefixtures("no_figures")
 FORMULAS = ["=1+1", "+SUM(A1) ferry", "-cmd bread", "@goal goal"]
 LINK = "https://example.org/page"
 
@@ -238,7 +239,8 @@ def test_a_collapsed_fine_tune_is_caught(tiny_model, synthetic, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_the_fewest_messages_allowed_are_enough(tiny, rows, recipe, tmp_path):
+def test_the_fewest_messages_allowed_are_enough(tiny, rows, recipe, tmp_path, monkeypatch):
+    monkeypatch.undo()  # The figures must cope too.
     path = write(tmp_path / "few.csv", [(n, text, int(n == "m0")) for n, text, _ in rows[:20]])
     sibe("run", *tiny, config=recipe, input=path, workdir=tmp_path / "run", belief_column="label")
     assert column(messages(tmp_path / "run"), "archetype").min() == 0

@@ -8,8 +8,10 @@ from numpy.testing import assert_array_equal
 
 from sibe_jax import InputError
 from sibe_jax.core.archetypes.edits import Edits
+from sibe_jax.stages.publishing import without_report
 from tests.support.commands import QUICK, column, messages, metrics, read, sibe, stages_run
 
+pytestmark = pytest.mark.usefixtures("no_figures")
 TRAINING = {"embed", "graph", "train", "tree"}
 
 
@@ -17,7 +19,8 @@ TRAINING = {"embed", "graph", "train", "tree"}
 def finished(synthetic, tmp_path_factory):
     root = tmp_path_factory.mktemp("editing")
     chat = synthetic.write_csv(root / "chat.csv")
-    sibe("run", *QUICK, input=chat, belief_column="label", workdir=root / "run", k=4)
+    with without_report():
+        sibe("run", *QUICK, input=chat, belief_column="label", workdir=root / "run", k=4)
     return root
 
 

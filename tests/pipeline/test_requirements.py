@@ -18,6 +18,7 @@ from sibe_jax import ArchetypeModel, InputError
 from sibe_jax.bin.sibe import main
 from sibe_jax.stages.publishing import without_report
 
+pytestmark = pytest.mark.usefixtures("no_figures")
 QUICK = {"gnn.epochs": 30}
 LONG = ("ferry harbour timetable today lovely crossing deck " * 80)[:3970] + ". secret plot hidden lies"
 

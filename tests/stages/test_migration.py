@@ -16,12 +16,12 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from sibe_jax import ArchetypeModel
-from sibe_jax.stages.publishing import without_report
 from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import history
 from tests.support.commands import metrics, read, sibe, stages_run, top_files
 from tests.support.hugging_face import sentence_model
 
+pytestmark = pytest.mark.usefixtures("no_report")
 FITTING = {"ingest", "finetune", "beliefs", "embed", "graph", "train", "tree", "cut"}
 
 
@@ -30,8 +30,7 @@ def workdir(tmp_path, monkeypatch):
     with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
-    with without_report():
-        yield tmp_path / "workdir"
+    return tmp_path / "workdir"
 
 
 def assert_assigns_as_before(assigned):
