@@ -19,10 +19,10 @@ from sibe_jax.errors import InputError
 from sibe_jax.estimator import frames, storage
 from sibe_jax.estimator.findings import Findings
 from sibe_jax.pipeline import commands, opening
-from sibe_jax.settings import Config
+from sibe_jax.settings import Config, load_config
 from sibe_jax.stages.publishing import publish, without_report
 from sibe_jax.store.workdir import Workdir
-from sibe_jax.study.choices import Recipe
+from sibe_jax.study.choices import Choices, Recipe, differences
 from sibe_jax.study.history import DERIVED
 from sibe_jax.study.study import FINETUNED
 
@@ -201,8 +201,10 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         seed = {} if self.random_state is None else {"seed": self.random_state}
         changes = frames.plain({**(self.settings or {}), **_exactly(self.n_archetypes), **seed})
         if isinstance(self.config, Config):
-            source = str(self.config.files[0].path) if self.config.files else "paper"
-            return Recipe(source, self.config.flat() | changes)
+            source = (
+                str(self.config.files[0].path) if self.config.files else Choices.giving(self.config).recipe
+            )
+            return Recipe(source, differences(self.config, load_config(source)) | changes)
         return Recipe(str(self.config), changes)
 
     def _options(self, y: Any, *others: str) -> ReadOptions:

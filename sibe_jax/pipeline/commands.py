@@ -47,8 +47,8 @@ def run(
         raise InputError("Give exactly one of --labelled, --classifier and --belief_column.")
     check_rerun(recipe, "ingest", "report")
     check_present(inputs, embeddings)
-    recipe = _for_vectors(dataclasses.replace(recipe, name=recipe.name or "default"), embeddings)
-    with opened(workdir, recipe, starts=True, trains=True) as study:
+    recipe = dataclasses.replace(recipe, name=recipe.name or "default")
+    with opened(workdir, recipe, starts=True, trains=True, own_vectors=embeddings is not None) as study:
         study.kept.pop("vectors", None)
         use_classifier(study, classifier, options.positive_label if classifier else None)
         training = None
@@ -89,7 +89,7 @@ def ingest(
     """Reads the messages. Returns where they were written."""
     check_rerun(recipe, "ingest", "ingest")
     check_present(inputs, embeddings)
-    with opened(workdir, _for_vectors(recipe, embeddings), starts=True) as study:
+    with opened(workdir, recipe, starts=True, own_vectors=True if embeddings else None) as study:
         publishing.check_free(study, "ingest")
         ingesting.ingest(study, inputs, options)
         if embeddings is not None:
@@ -127,7 +127,7 @@ def stage(
     """Runs embed, graph, train or cluster, after any stage before it that is out of date."""
     goal = "report" if name == "cluster" else name
     check_rerun(recipe, "encode", goal)
-    with opened(workdir, _for_vectors(recipe, embeddings)) as study:
+    with opened(workdir, recipe, own_vectors=True if embeddings else None) as study:
         if classifier is not None:
             use_classifier(study, classifier, positive_label)
         ingesting.corpus_of(study)
@@ -175,6 +175,12 @@ def _check_ahead(study: Study, encodes: bool, download: bool) -> None:
     check_models(study, encodes, download)
     check_lexicon(study)
     if study.config.own_code_digests("gnn"):
+        study.before_long_work.append(_try_own_code)
+
+
+def _try_own_code(study: Study, first_stage: str) -> None:
+    """A mistake in a user's layer or loss must not wait for hours of earlier stages."""
+    if first_stage in ("finetune", "encode", EMBED.name, GRAPH.name):
         from sibe_jax.core.fit import check
 
         check(study.config)
@@ -183,10 +189,3 @@ def _check_ahead(study: Study, encodes: bool, download: bool) -> None:
 def _train_classifier(study: Study, labelled: Labelled) -> Result:
     migration.adopt_classifier(study, labelled, study.workdir)
     return finetuning.finetune(study, labelled)
-
-
-def _for_vectors(recipe: Recipe, embeddings: str | Path | None) -> Recipe:
-    """A user's vectors are taken as they are, unless the discourse features are asked for too."""
-    if embeddings is None:
-        return recipe
-    return dataclasses.replace(recipe, changes={"embed.feature_weight": 0.0, **recipe.changes})

@@ -28,15 +28,20 @@ _NO_CHANGES = Recipe()
 
 @contextlib.contextmanager
 def opened(
-    workdir: str | Path, recipe: Recipe = _NO_CHANGES, starts: bool = False, trains: bool = False
+    workdir: str | Path,
+    recipe: Recipe = _NO_CHANGES,
+    starts: bool = False,
+    trains: bool = False,
+    own_vectors: bool | None = None,
 ) -> Iterator[Study]:
     """The study to work on, with the settings last used in the workdir unless `recipe` names others.
 
     A command that `starts` may create the workdir. Only one that `trains` may change the classifier.
+    `own_vectors` says whether the study will have a user's vectors; by default, as the last one did.
     """
     with _locked(workdir, recipe if starts else None) as folder:
         before = history.current(folder) if starts else _current(folder)
-        yield going_on(folder, before, recipe, trains)
+        yield going_on(folder, before, recipe, trains, own_vectors)
 
 
 @contextlib.contextmanager
@@ -83,14 +88,22 @@ def read_only(workdir: str | Path, recipe: Recipe = _NO_CHANGES) -> Iterator[Stu
         yield study
 
 
-def going_on(folder: Workdir, before: State | None, recipe: Recipe, trains: bool = False) -> Study:
+def going_on(
+    folder: Workdir,
+    before: State | None,
+    recipe: Recipe,
+    trains: bool = False,
+    own_vectors: bool | None = None,
+) -> Study:
     """A study whose stages run again wherever their settings or code have changed."""
     earlier = None if before is None else before.config
     if before is None or (trains and recipe.name):
         choices = Choices.beginning(recipe, earlier)
     else:
         choices = before.choices.followed_by(recipe, before.config)
-    config = choices.config(recipe.changes, earlier)
+    if own_vectors is None:
+        own_vectors = before is not None and "vectors" in before.results
+    config = choices.config(recipe.changes, earlier, own_vectors)
     if before is not None and before.classifier == FINETUNED and not trains:
         config = with_trained_classifier(config, before.config, recipe.changes)
     config.check_code()

@@ -46,7 +46,7 @@ def expect(study: Study, goal: str, labelled: Sequence[str] | None = None) -> No
             with hosts.alone():
                 _announce(study, first, goal, labelled if first == "finetune" else None)
 
-    study.before_long_work = announce
+    study.before_long_work.append(announce)
 
 
 def after_encoding(size: Size, config: Config, machine: Machine) -> list[Cost]:

@@ -64,12 +64,17 @@ class Choices:
             later = _carried(name, before, ("report.",))
         return Choices(name, first, later | _absolute(recipe.changes))
 
-    def config(self, asked: Mapping[str, Any], before: Config | None) -> Config:
-        """The settings that these choices give now. `asked` are this command's own changes."""
+    def config(self, asked: Mapping[str, Any], before: Config | None, own_vectors: bool = False) -> Config:
+        """The settings that these choices give now. `asked` are this command's own changes.
+
+        A user's `own_vectors` are taken as they are, unless a change asks for the discourse features too.
+        """
         if before is not None and self.recipe not in RECIPES and not Path(self.recipe).is_file():
             log.warning("%s is gone, so the settings that it last gave are used", self.recipe)
             return before.override(self.later | dict(asked))
         plain, changes = load_config(self.recipe), self.first | self.later
+        if own_vectors:
+            changes.setdefault("embed.feature_weight", 0.0)
         for name in sorted(changes.keys() - plain.flat().keys() - asked.keys()):
             log.warning("%s has no setting %s any more, so its value is dropped", self.recipe, name)
             del changes[name]

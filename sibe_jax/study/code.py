@@ -3,10 +3,12 @@
 import functools
 import hashlib
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
+_STARTED = time.time()
 _IMPORT = re.compile(r"^\s*from sibe_jax\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 # Earlier stages count by their results and settings by their values. Storing a result doesn't change it.
 _LEFT_OUT = ("stages", "study", "settings", "store", "departures.py")
@@ -32,8 +34,13 @@ def code_digest(modules: tuple[str, ...]) -> str:
 
 @functools.cache
 def _content(file: Path) -> bytes:
-    """Read once, since a running process goes on with the code that it imported."""
-    return file.read_bytes().replace(b"\r\n", b"\n")
+    """Read once, since a running process goes on with the code that it imported.
+
+    A file that was edited while this process ran may have been imported either way. It gets a mark of this
+    process's own, so that no later one takes the result for the new code's.
+    """
+    mark = f"\n# {_STARTED}" if _STARTED < file.stat().st_mtime <= time.time() else ""
+    return file.read_bytes().replace(b"\r\n", b"\n") + mark.encode()
 
 
 def _files_of(module: str) -> list[Path]:

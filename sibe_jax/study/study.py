@@ -84,8 +84,8 @@ class Study:
         self.kept = {name: x for name, x in state.results.items() if name in ROOTS}
         self.found: dict[str, Result] = {}
         self.rerun: set[str] = set()
-        # Called once, just before the first long stage that has to run.
-        self.before_long_work: Callable[[Study, str], None] | None = None
+        # Each is called once, with the name of the first long stage that has to run.
+        self.before_long_work: list[Callable[[Study, str], None]] = []
 
     def __getitem__(self, stage: Stage) -> Result:
         if stage.name in self.kept:
@@ -156,6 +156,5 @@ class Study:
 
     def announce(self, stage: str) -> None:
         """Says that a long stage is about to run."""
-        listener, self.before_long_work = self.before_long_work, None
-        if listener is not None:
-            listener(self, stage)
+        while self.before_long_work:
+            self.before_long_work.pop(0)(self, stage)

@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 import sibe_jax
-from sibe_jax.stages.publishing import without_report
 from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import history
 from tests.support.commands import column, messages, metrics, read, result, sibe, stages_run, top_files, write
 
+pytestmark = pytest.mark.usefixtures("no_report")
 FITTING = {"embed", "graph", "train", "tree", "cut"}
 CONFIG = """
 import sibe_jax
@@ -33,12 +33,6 @@ def get_config():
 """
 
 
-@pytest.fixture(autouse=True)
-def no_report():
-    with without_report():
-        yield
-
-
 @pytest.fixture(scope="module")
 def inputs(synthetic, tmp_path_factory):
     folder = tmp_path_factory.mktemp("results")
@@ -48,9 +42,8 @@ def inputs(synthetic, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def finished(inputs):
-    with without_report():
-        sibe("run", "--config.gnn.epochs=30", **inputs, workdir=inputs["input"].with_name("run"))
+def finished(inputs, no_report):
+    sibe("run", "--config.gnn.epochs=30", **inputs, workdir=inputs["input"].with_name("run"))
     return inputs["input"].with_name("run")
 
 
@@ -157,6 +150,13 @@ def test_an_edit_to_a_config_file_reruns_what_it_affects(workdir, tmp_path, caps
     assert len(list(workdir.glob("tensorboard/train/*/events*"))) == 3
 
 
+def test_a_mistake_in_a_config_files_loss_is_found_before_the_long_work(inputs, tmp_path, capsys):
+    (path := tmp_path / "mine.py").write_text(CONFIG.replace(".var(0).sum()", ".var(0)"))
+    with pytest.raises(SystemExit, match="spread"):
+        sibe("run", **inputs, workdir=tmp_path / "run", config=path)
+    assert not stages_run(capsys) & FITTING
+
+
 def test_an_upgrade_recomputes_only_when_asked_and_the_old_study_comes_back(
     workdir, inputs, tmp_path, monkeypatch, capsys
 ):
@@ -193,6 +193,8 @@ def test_changes_that_stick_are_named_and_a_loop_can_go_without_them(workdir, ca
     sibe("embed", "--reset", "--config.gnn.belief_weight=0", workdir=workdir)
     gnn = history.current(Workdir(workdir)).config.gnn
     assert (gnn.sign_weight, gnn.orth_weight, gnn.belief_weight, gnn.epochs) == (0.2, 40, 0, 30)
+    sibe("embed", workdir=workdir, config="small")
+    assert history.current(Workdir(workdir)).config.embed.feature_weight == 0
 
 
 def test_names_follow_their_archetypes_to_another_k_or_are_said_to_stay(workdir, capsys):

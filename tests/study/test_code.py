@@ -1,5 +1,6 @@
 """A stage's key follows the code that it runs, and no other."""
 
+import math
 import shutil
 
 import pytest
@@ -43,9 +44,20 @@ def test_an_edit_reruns_the_stages_that_it_affects(package, monkeypatch, file, r
     with monkeypatch.context() as patch:
         patch.setattr(code, "_PACKAGE", package)
         patch.setattr(code, "_ASSEMBLY", package / "core/fit.py")
+        patch.setattr(code, "_STARTED", math.inf)
         assert digests() == here
         content = (package / file).read_bytes()
         (package / file).write_bytes(content + b"\n")
         changed = {name for name, digest in digests().items() if digest != here[name]}
         (package / file).write_bytes(content)
     assert digests() == here and changed >= reruns and not changed & leaves
+
+
+def test_a_result_is_not_credited_to_an_edit_that_was_made_while_it_ran(package, monkeypatch):
+    here = digests()
+    with monkeypatch.context() as patch:
+        patch.setattr(code, "_PACKAGE", package)
+        patch.setattr(code, "_ASSEMBLY", package / "core/fit.py")
+        (package / "core/gnn/losses.py").touch()
+        assert digests()["train"] != here["train"]
+    assert digests() == here
