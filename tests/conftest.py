@@ -51,7 +51,10 @@ def no_report():
 @pytest.fixture
 def no_figures(monkeypatch):
     """The report has its text and tables, but not its slow figures. A module's fixtures still draw them."""
-    monkeypatch.setattr("sibe_jax.analysis.report.writing.draw", lambda contents: {})
+    from matplotlib.figure import Figure
+
+    blank = {"map": Figure(), "map_by_belief": Figure()}
+    monkeypatch.setattr("sibe_jax.analysis.report.writing.draw", lambda contents: blank)
 
 
 @pytest.fixture
