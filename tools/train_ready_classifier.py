@@ -8,6 +8,7 @@ goemotions/test.tsv and model_written/conspiracy_pairs.csv. docs/belief.md says 
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -39,6 +40,16 @@ _CREDIT = (
 )
 # A word that fewer texts hold gets no weight.
 _FEWEST_TEXTS = 5
+# With a source, every other text and cue on its subject is left out too.
+_NOTHING = "(?!)"
+_SUBJECTS = {
+    "PAN": r"(?i)covid|corona|virus|demic\b|vaccin|vax|\bjab|mrna|booster|lockdown|\bmask|pfizer|fauci"
+    r"|wuhan|pharma|graphene|bioweapon|biolab",
+    "FLICC": r"(?i)climate|warming|carbon|co2|emission|net zero|greenhouse|fossil|ipcc",
+    "ArgKP": _NOTHING,
+    "GoEmotions": _NOTHING,
+    "written pairs": _NOTHING,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +61,11 @@ class Source:
     stands_for: Float[np.ndarray, " texts"]
     # Of all its texts together. A large source on one subject gets little, or it would teach that subject.
     weight: float
+
+    def without(self, pattern: str) -> "Source":
+        kept = [row for row, text in enumerate(self.texts) if not re.search(pattern, text)]
+        texts = [self.texts[row] for row in kept]
+        return Source(texts, self.labels[kept], self.vectors[kept], self.stands_for[kept], self.weight)
 
     def text_weights(self) -> Float[np.ndarray, " texts"]:
         """Its classes weigh the same."""
@@ -121,9 +137,10 @@ def main(_: list[str]) -> None:
     named = SentenceEncoder.of(encoder.checkpoint, settings.max_length)
     cues = sorted({cue for line in read_messages(_WRITTEN / "cues.txt") for cue in line.split(", ")})
     cues = cues if english else []
-    for corpus in ("PAN", "FLICC", "ArgKP", "GoEmotions"):
+    for corpus, subject in _SUBJECTS.items():
         left_out = [name for name in sources if name.startswith(corpus)]
-        model = train([source for name, source in sources.items() if name not in left_out], named, cues)
+        others = [source.without(subject) for name, source in sources.items() if name not in left_out]
+        model = train(others, named, [cue for cue in cues if not re.search(subject, cue)])
         for name in left_out:
             print(f"{name}, left out: {scores(model, sources[name])}")
     train(list(sources.values()), named, cues).save(_FILES[_CONFIG.value])

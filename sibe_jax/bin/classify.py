@@ -1,4 +1,4 @@
-"""Labels messages with a belief classifier.
+"""Labels messages with a belief classifier, or provisionally with the ready one.
 
 Example: sibe classify --classifier=runs/first/classifier --input=new.csv --output=labels.csv
 """
@@ -12,7 +12,7 @@ def _act(flags: Arguments) -> str:
     return applying.classify(flags.classifier, flags.inputs, flags.output, flags.recipe, flags.options)
 
 
-COMMAND = Command(__doc__, _act, ["classifier", "input", "output"], ["config", "positive_label", *READING])
+COMMAND = Command(__doc__, _act, ["input", "output"], ["classifier", "config", "positive_label", *READING])
 
 if __name__ == "__main__":
     COMMAND.main()

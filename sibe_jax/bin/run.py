@@ -1,8 +1,9 @@
 """Runs every stage, from messages to archetypes.
 
-Belief comes from exactly one of --labelled, --classifier and --belief_column.
+Belief comes from --labelled, --classifier or --belief_column. With none of them it comes from the
+workdir's classifier, or else, provisionally, from a ready one.
 
-Example: sibe run --config=small --input=result.json --labelled=coded.csv --workdir=runs/first
+Example: sibe run --input=result.json --workdir=runs/first
 """
 
 from sibe_jax.bin._command import HOSTS, LABELLED, READING, Arguments, Command

@@ -109,7 +109,8 @@ def with_every_row(
 ) -> pd.DataFrame:
     """Gives blank messages their rows back, with archetype -1 and nothing else."""
     messages = messages.astype({"belief": "Int64"}).set_axis(rows).reindex(range(len(index)))
-    return messages.assign(archetype=messages["archetype"].fillna(-1).astype(np.int64)).set_axis(index)
+    archetypes, familiar = messages["archetype"].fillna(-1).astype(np.int64), messages["familiar"].eq(True)
+    return messages.assign(archetype=archetypes, familiar=familiar).set_axis(index)
 
 
 @contextlib.contextmanager

@@ -90,11 +90,12 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
     ) -> Self:
         """Belief comes from `y`, from `classifier`, or from a classifier that is fine-tuned on `labelled`.
 
+        With none of them it comes from the ready classifier, and is provisional.
         `embeddings` are your own vectors, a row for each row of X, in place of the encoder's.
         """
-        if sum(source is not None for source in (y, labelled, self.classifier)) != 1:
+        if sum(source is not None for source in (y, labelled, self.classifier)) > 1:
             raise InputError(
-                "Give exactly one source of belief: fit's y or labelled, or the model's classifier."
+                "Give at most one source of belief: fit's y or labelled, or the model's classifier."
             )
         frame, options = frames.as_frame(X, self.text_column), self._options(y, *_FIT_OPTIONS)
         beliefs, folder = frames.beliefs_of(y, X, frame), storage.PrivateFolder()
@@ -138,6 +139,7 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
             "archetype": assigned.archetypes,
             "margin": assigned.margins,
             "name": assigned.names,
+            "familiar": assigned.familiar,
         }
         return frames.with_every_row(pd.DataFrame(columns), rows, index)
 

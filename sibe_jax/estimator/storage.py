@@ -10,19 +10,20 @@ from typing import Any, NoReturn
 import pandas as pd
 import pyarrow as pa
 
+from sibe_jax.core.classifier.familiar import FAMILIAR_FILE
 from sibe_jax.core.classifier.labels import VALIDATION_FILE
 from sibe_jax.core.encoders.hub import find_checkpoint
-from sibe_jax.core.features import affect
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import opening
 from sibe_jax.settings import RECIPES
 from sibe_jax.stages import migration, publishing
+from sibe_jax.stages.encode import all_passes
 from sibe_jax.store.disk import file_digest, key_of, seal
 from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import history
 from sibe_jax.study.choices import Choices
 from sibe_jax.study.files import CORPUS
-from sibe_jax.study.models import bundled, encoder_name, identity, locate, model_files
+from sibe_jax.study.models import bundled, identity, locate, model_files
 from sibe_jax.study.study import FINETUNED, Study
 
 MODEL_FORMAT = 2
@@ -135,17 +136,12 @@ def _copy_study(source: Workdir, target: Workdir) -> None:
 
 def _bundle(study: Study, target: Workdir) -> None:
     """A hub model can change and a folder can vanish. Each copy keeps the identity that stages know it by."""
-    config, copies = study.config, dict(bundled(study))
-    models = {
-        study.classifier,
-        None if "vectors" in study.kept else encoder_name(study),
-        *(name for name, _, _ in affect.passes(config.embed)),
-    }
-    for name in sorted(name for name in models if name and name != FINETUNED and name not in copies):
+    copies = dict(bundled(study))
+    for name in sorted({its_pass.model for its_pass in all_passes(study)} - {FINETUNED, *copies}):
         checkpoint = find_checkpoint(locate(study, name))
         folder = f"{_COPIES}/{len(copies)}"
         (target / folder).mkdir(parents=True)
-        checkpoint.copy_files([*model_files(checkpoint), VALIDATION_FILE], target / folder)
+        checkpoint.copy_files([*model_files(checkpoint), VALIDATION_FILE, FAMILIAR_FILE], target / folder)
         copies[name] = {"path": folder, "identity": identity(study, name)}
     target.write("bundled", {"copies": copies})
 

@@ -2,24 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from sibe_jax.core.archetypes.partition import margins
-from sibe_jax.core.classifier.labels import belief_probabilities, labels_of, positive_column
+from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.core.encoders.encoder import Encoder
-from sibe_jax.core.encoders.hub import find_checkpoint
-from sibe_jax.core.features.discourse import discourse_features
+from sibe_jax.core.features.discourse import Encode, discourse_features
 from sibe_jax.core.features.enrich import enrich, join
 from sibe_jax.core.fit import Fit
 from sibe_jax.core.vectors import squared_distances
 from sibe_jax.corpus import Corpus
 from sibe_jax.errors import InputError
 from sibe_jax.settings import RECIPES, load_config
-from sibe_jax.stages.beliefs import BELIEFS
+from sibe_jax.stages.beliefs import BELIEFS, fitted_judge, load_familiar
 from sibe_jax.stages.cluster import CLUSTER
 from sibe_jax.stages.embed import EMBED
 from sibe_jax.stages.encode import Pass, located_encoder_pass
@@ -31,8 +30,12 @@ from sibe_jax.study import files
 from sibe_jax.study.encoders import load_encoder, run_encoder
 from sibe_jax.study.files import Index
 from sibe_jax.study.indexing import column_beliefs, index_corpus
+from sibe_jax.study.judge import Judge
 from sibe_jax.study.models import check_unchanged, locate, located
 from sibe_jax.study.study import Study
+
+# What a pass gives for the new texts.
+Outputs = Callable[[Pass], Float[np.ndarray, "texts outputs"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Assigned:
 
     # NaN where there is no classifier or belief column to say.
     probabilities: Float[np.ndarray, " messages"]
+    familiar: Bool[np.ndarray, " messages"]
     archetypes: Int[np.ndarray, " messages"]
     margins: Float[np.ndarray, " messages"]
     names: list[str | None]
@@ -58,6 +62,8 @@ class Assigner:
         self.follow_edits(study)
         self._places = {text: place for place, text in enumerate(files.load_texts(corpus_of(study)))}
         self._probabilities, self._persona = np.load(study[BELIEFS] / files.BELIEFS), load_persona(study)
+        self._familiar = load_familiar(study)
+        self._has_judge = study[BELIEFS].facts["source"] == "classifier"
         self._encoders: dict[Pass, Encoder] = {}
 
     def follow_edits(self, study: Study) -> None:
@@ -81,10 +87,12 @@ class Assigner:
         if len(new_nodes):
             self._check_new(has_beliefs=index.beliefs is not None, has_vectors=given is not None)
         beliefs = np.where(places < 0, np.float32("nan"), self._probabilities[places])
+        familiar, new_texts = self._familiar[places] & (places >= 0), [texts[i] for i in new]
+        outputs = functools.cache(functools.partial(self._outputs, new_texts))
         if index.beliefs is not None:
-            beliefs = column_beliefs(index)
-        elif self._classifier and len(new) and (classify or not unsigned):
-            beliefs[new] = self._classify(self._classifier, [texts[i] for i in new])
+            beliefs, familiar = column_beliefs(index), np.ones(len(texts), bool)
+        elif len(new) and (classify or not unsigned) and self._judge:
+            beliefs[new], familiar[new] = self._judge(new_texts, self._by_request(outputs))
 
         partition, fitted = self._partition, places[: index.nodes]
         labels, margin, persona = (
@@ -95,7 +103,9 @@ class Assigner:
         if len(new_nodes):
             # An unsigned persona is the same for either label; one label for all makes that exact.
             signs = labels_of(beliefs[new_nodes]) * (not unsigned)
-            vectors = self._embed([texts[i] for i in new_nodes], None if given is None else given[new_nodes])
+            vectors = self._embed(
+                new_texts[: len(new_nodes)], outputs, None if given is None else given[new_nodes]
+            )
             persona[new_nodes] = found = self._fit.place(vectors, signs)
             centres, archetype_of = partition["centres"].astype(np.float64), partition["archetype_of"]
             found = found.astype(np.float64)
@@ -104,6 +114,7 @@ class Assigner:
         archetypes, names = index.per_message(labels, -1), [*self._names, None]
         return Assigned(
             index.message_beliefs(beliefs, from_column=True),
+            familiar[index.text_of],
             archetypes,
             index.per_message(margin, np.nan),
             [names[archetype] for archetype in archetypes],
@@ -121,7 +132,7 @@ class Assigner:
                 "This model learned a vector for each of its own messages, as the paper does, so it can't"
                 " place new ones: fit with --config=default or --config=small."
             )
-        if not (has_beliefs or self._classifier or config.gnn.persona_unsigned):
+        if not (has_beliefs or self._has_judge or config.gnn.persona_unsigned):
             raise InputError(
                 "This model places a message by its belief too, and has no classifier: give the beliefs."
             )
@@ -148,21 +159,26 @@ class Assigner:
         label = study.positive_label if model == self._classifier else None
         return getattr(run_encoder(self._encoders[its_pass], texts, [output], config, label), output)
 
-    def _classify(self, classifier: str, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
-        logits = self._outputs(texts, Pass(classifier, self._config.classifier.max_length, ("logits",)))
-        checkpoint = find_checkpoint(locate(self._study, classifier))
-        return belief_probabilities(logits, positive_column(checkpoint, self._study.positive_label))
-
     def _embed(
-        self, texts: Sequence[str], given: Float[np.ndarray, "texts width"] | None
+        self, texts: Sequence[str], outputs: Outputs, given: Float[np.ndarray, "texts width"] | None
     ) -> Float[np.ndarray, "texts joined"]:
-        """What the embed stage would have made of these cleaned texts."""
-        settings, outputs = self._config.embed, functools.cache(functools.partial(self._outputs, texts))
-        plain = outputs(self._encoder_pass) if given is None else given
-        features = discourse_features(
-            texts, located(self._study).embed, lambda model, length, x: outputs(Pass(model, length, (x,)))
-        )
-        return enrich(join(plain, features, settings), self._mean)[0]
+        """What the embed stage would have made of these cleaned texts, with which `outputs` begin."""
+        plain = outputs(self._encoder_pass)[: len(texts)] if given is None else given
+        features = discourse_features(texts, located(self._study).embed, self._by_request(outputs))
+        return enrich(join(plain, features, self._config.embed), self._mean)[0]
+
+    def _by_request(self, outputs: Outputs) -> Encode:
+        """Asks for vectors by the model's located name, so that a saved model makes them only once."""
+
+        def encode(model: str, max_length: int, output: str) -> Float[np.ndarray, "texts outputs"]:
+            name = locate(self._study, model) if output == "vectors" else model
+            return outputs(Pass(name, max_length, (output,)))
+
+        return encode
+
+    @functools.cached_property
+    def _judge(self) -> Judge | None:
+        return fitted_judge(self._study)
 
     @functools.cached_property
     def _encoder_pass(self) -> Pass:

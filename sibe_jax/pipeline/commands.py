@@ -24,7 +24,7 @@ from sibe_jax.stages.profiles import check_lexicon
 from sibe_jax.stages.train import TRAIN
 from sibe_jax.stages.vectors import open_vectors, use_vectors
 from sibe_jax.store.results import Result
-from sibe_jax.study.choices import Recipe
+from sibe_jax.study.choices import Recipe, with_trained_classifier
 from sibe_jax.study.models import use_classifier
 from sibe_jax.study.study import FINETUNED, Study
 
@@ -42,15 +42,24 @@ def run(
     options: ReadOptions = DEFAULT_OPTIONS,
     embeddings: str | Path | None = None,
 ) -> str:
-    """Runs every stage. Returns the archetype table and the checks on it, as text."""
-    if sum(source is not None for source in (labelled, classifier, options.belief_column)) != 1:
-        raise InputError("Give exactly one of --labelled, --classifier and --belief_column.")
+    """Runs every stage. Returns the archetype table and the checks on it, as text.
+
+    With no source of belief it takes the workdir's classifier, or else the ready one.
+    """
+    sources = sum(source is not None for source in (labelled, classifier, options.belief_column))
+    if sources > 1:
+        raise InputError("Give at most one of --labelled, --classifier and --belief_column.")
     check_rerun(recipe, "ingest", "report")
     check_present(inputs, embeddings)
     recipe = dataclasses.replace(recipe, name=recipe.name or "default")
     with opened(workdir, recipe, starts=True, trains=True, own_vectors=embeddings is not None) as study:
         study.kept.pop("vectors", None)
-        use_classifier(study, classifier, options.positive_label if classifier else None)
+        if sources:
+            use_classifier(study, classifier, options.positive_label if classifier else None)
+        elif study.before is not None and study.classifier is not None:
+            log.info("Belief comes from the classifier that this workdir already has.")
+            if study.classifier == FINETUNED:
+                study.config = with_trained_classifier(study.config, study.before.config, recipe.changes)
         training = None
         if labelled is not None:
             training = finetuning.read_for_training(study, labelled, options)

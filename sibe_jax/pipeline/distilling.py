@@ -60,7 +60,7 @@ def distil(
         labels, name = labels_of(probabilities), teacher if not Path(teacher).is_dir() else "a teacher"
         finetune.check_classes("the teacher's labels for the sample", labels)
         expect(study, "finetune", texts)
-        student = finetune.finetune(study, Labelled(texts, labels, {}, (name,), probabilities))
+        student = finetune.finetune(study, Labelled(texts, labels, {}, (name,), probabilities), teacher)
         publishing.save_unfinished(study)
 
         def time_both(_out: Path) -> dict[str, Any]:

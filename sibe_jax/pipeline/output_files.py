@@ -9,7 +9,7 @@ from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log_reading
 
 # All that `classify` and `assign` write, the first four always and in this order.
-LABEL_COLUMNS = ("id", "text", "belief_prob", "belief", "archetype", "margin", "name", "chat")
+LABEL_COLUMNS = ("id", "text", "belief_prob", "belief", "archetype", "margin", "name", "chat", "familiar")
 
 
 def read_for_output(inputs: Sequence[str | Path], output: Path, options: ReadOptions) -> Corpus:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.parallel.memory import GIB
 from sibe_jax.settings import Config
-from sibe_jax.stages.beliefs import BELIEFS
+from sibe_jax.stages.beliefs import BELIEFS, load_familiar
 from sibe_jax.stages.cut import CUT
 from sibe_jax.stages.edits import edits_of
 from sibe_jax.stages.embed import EMBED
@@ -76,7 +76,8 @@ def _build(study: Study, out: Path) -> Facts:
         [archetype.name for archetype in edits.archetypes],
     )
     write_csv(out / "archetypes.csv", columns_of(rows), rows)
-    _write_messages(out, corpus, probabilities, labels, margin, [row["name"] for row in rows])
+    familiar = load_familiar(study)[index.text_of]
+    _write_messages(out, corpus, probabilities, familiar, labels, margin, [row["name"] for row in rows])
 
     own = scorer.space(z["persona"])
     scores = scorer.partition(labels, own, count) | scorer.leakage(own, "persona")
@@ -91,6 +92,7 @@ def _write_messages(
     out: Path,
     corpus: Result,
     probabilities: Float[np.ndarray, " messages"],
+    familiar: Bool[np.ndarray, " messages"],
     labels: Int[np.ndarray, " nodes"],
     margin: Float[np.ndarray, " nodes"],
     names: list[str],
@@ -103,6 +105,7 @@ def _write_messages(
         "archetype": pa.array(archetypes),
         "margin": pa.array(index.per_message(margin, 0), mask=archetypes < 0),
         "name": pa.array(names).take(pa.array(archetypes, mask=archetypes < 0)),
+        "familiar": pa.array(familiar),
     }
     table = pyarrow.parquet.ParquetFile(corpus / files.CORPUS).read(["id", "chat", "date", "text"])
     for name, column in added.items():

@@ -19,6 +19,7 @@ from sibe_jax.store.disk import key_of
 from sibe_jax.store.results import Facts, Result
 from sibe_jax.study import files
 from sibe_jax.study.costs import Cost, Machine, Size, mean_flop, transformer_rate
+from sibe_jax.study.judge import judge_of
 from sibe_jax.study.models import encoder_name, identity, locate, located, reading_of
 from sibe_jax.study.study import FINETUNED, Stage, Study
 
@@ -68,7 +69,11 @@ def feature_passes(study: Study) -> list[Pass]:
 
 
 def all_passes(study: Study) -> list[Pass]:
-    passes = [labelling_pass(study, study.classifier)] if study.classifier else []
+    if study.classifier == FINETUNED and "finetune" not in study.kept:
+        passes = [labelling_pass(study, FINETUNED)]
+    else:
+        judge = judge_of(study)
+        passes = [pass_for(study, *request) for request in judge.requests] if judge else []
     if "vectors" not in study.kept:
         passes.append(encoder_pass(study))
     return list(dict.fromkeys([*passes, *feature_passes(study)]))

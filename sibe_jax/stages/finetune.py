@@ -7,14 +7,19 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
+from sibe_jax.core.classifier.familiar import ENOUGH_TEXTS, Familiar, Region
 from sibe_jax.core.classifier.labels import VALIDATION_FILE
+from sibe_jax.core.classifier.sentence_encoder import SentenceEncoder
 from sibe_jax.core.encoders.architecture import Architecture
+from sibe_jax.core.encoders.downloads import CacheMiss
 from sibe_jax.core.encoders.hub import find_checkpoint
+from sibe_jax.core.features.affect import HEADS_MAX_LENGTH
 from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
 from sibe_jax.errors import InputError
 from sibe_jax.parallel import hosts
-from sibe_jax.parallel.progress import log_columns, log_dropped
+from sibe_jax.parallel.progress import log, log_columns, log_dropped
 from sibe_jax.settings import Config
+from sibe_jax.stages.encode import encoder_pass
 from sibe_jax.store.results import Facts, Result
 from sibe_jax.study.costs import Cost, Machine, mean_flop, transformer_rate
 from sibe_jax.study.models import identity, locate
@@ -26,15 +31,15 @@ OUTPUTS = ("classifier",)
 FEWEST_PER_CLASS = 5
 
 
-def finetune(study: Study, labelled: Labelled) -> Result:
-    """Makes a classifier trained on these texts the study's own."""
+def finetune(study: Study, labelled: Labelled, teacher: str | None = None) -> Result:
+    """Makes a classifier trained on these texts the study's own. A `teacher` is what labelled them."""
     log_dropped(labelled.dropped, " labelled rows")
-    result = study.replace_root(stage_for(labelled))
+    result = study.replace_root(stage_for(labelled, teacher))
     study.classifier, study.positive_label = FINETUNED, None
     return result
 
 
-def stage_for(labelled: Labelled) -> Stage:
+def stage_for(labelled: Labelled, teacher: str | None = None) -> Stage:
     def key(study: Study) -> tuple:
         config = study.config
         return (
@@ -47,7 +52,12 @@ def stage_for(labelled: Labelled) -> Stage:
 
     def build(study: Study, out: Path) -> Facts:
         study.announce("finetune")
-        return _train(study, out, labelled, study.partial(stage), study.curves(stage))
+        # A student knows no more than its teacher did, whatever texts it was shown.
+        familiar = Familiar.load(find_checkpoint(teacher).folder) if teacher else familiar_to(study, labelled)
+        facts = _train(study, out, labelled, study.partial(stage), study.curves(stage))
+        if familiar and hosts.is_writer():
+            familiar.save(out / "classifier")
+        return facts
 
     stage = Stage("finetune", key, build, code=VERSION, on_all_hosts=True)
     return stage
@@ -74,6 +84,26 @@ def check_trainable(study: Study) -> None:
     find_checkpoint(model := locate(study, study.config.classifier.model))
     if Path(model).resolve() == (study.workdir / "classifier").resolve():
         raise InputError("classifier.model is this workdir's own classifier: use another workdir.")
+
+
+def familiar_to(study: Study, labelled: Labelled) -> Familiar | None:
+    """The region of the labelled texts, among the vectors that a run with these settings has anyway."""
+    from sibe_jax.study.encoders import encode
+
+    settings = study.config.embed
+    model, length = settings.model, settings.max_length
+    try:
+        # The region is of plain means. Where the encoder gives something else, the features' pass has those.
+        if model == "classifier" or (settings.feature_weight and encoder_pass(study).pooling != "mean"):
+            model, length = settings.heads_encoder, HEADS_MAX_LENGTH
+        encoder = SentenceEncoder.of(find_checkpoint(locate(study, model)), length)
+    except CacheMiss as error:
+        log.warning("No message will count as familiar to this classifier. %s", error)
+        return None
+    drawn = np.random.default_rng(0).permutation(len(labelled.texts))[:ENOUGH_TEXTS]
+    texts = [labelled.texts[i] for i in drawn]
+    vectors = encode(texts, locate(study, model), length, ["vectors"], study.config).vectors
+    return Familiar(Region.around(vectors), encoder)
 
 
 def _train(study: Study, out: Path, labelled: Labelled, partial: Path, curves: Path) -> Facts:

@@ -2,13 +2,16 @@
 
 import contextlib
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from sibe_jax.core.archetypes.edits import Edits
+from sibe_jax.core.classifier.familiar import FAMILIAR_FILE
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.corpus import Labelled
 from sibe_jax.errors import InputError
+from sibe_jax.parallel import hosts
 from sibe_jax.parallel.progress import log
 from sibe_jax.parallel.writer import on_writer
 from sibe_jax.settings import Config
@@ -59,7 +62,12 @@ def adopt_classifier(study: Study, labelled: Labelled, source: Workdir) -> None:
             return
         if old := source.results.find("finetune", f"format1{training_key(study, labelled)}"):
             paths = {name: old / name for name in old.digests}
-            _put(study.workdir, stage.name, stage.key_in(study), paths, vars(old))
+            with tempfile.TemporaryDirectory(prefix="sibe-") as folder, hosts.alone():
+                # Format 1 didn't store this, and only now are the labelled texts at hand.
+                if familiar := finetune.familiar_to(study, labelled):
+                    familiar.save(Path(folder))
+                    paths[f"classifier/{FAMILIAR_FILE}"] = Path(folder, FAMILIAR_FILE)
+                _put(study.workdir, stage.name, stage.key_in(study), paths, vars(old))
 
     on_writer(work)
 

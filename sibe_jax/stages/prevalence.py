@@ -11,6 +11,7 @@ from sibe_jax.core.classifier.labels import VALIDATION_FILE, positive_column
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.writer import on_writer
+from sibe_jax.stages.beliefs import BELIEFS
 from sibe_jax.stages.cluster import CLUSTER, load_labels
 from sibe_jax.stages.codebook import RECORDS, Codebook
 from sibe_jax.stages.ingest import corpus_of
@@ -36,14 +37,14 @@ def _key(study: Study) -> tuple:
     coding = on_writer(
         lambda: [file_digest(workdir / f"stages/{name}.json") for name in workdir.record_names(RECORDS)]
     )
-    return study[CLUSTER].digest, study.classifier is None, measured_error(study), coding
+    return study[CLUSTER].digest, study[BELIEFS].facts["source"], measured_error(study), coding
 
 
 def _build(study: Study, out: Path) -> Facts:
     confusion, models = measured_error(study)
     # Agreement with another model says nothing of how often either is right.
     agreement, confusion = (confusion, None) if models else (None, confusion)
-    source = "classifier" if study.classifier else "column"
+    source = study[BELIEFS].facts["source"]
     facts = _uncoded(study, study[CLUSTER].facts["archetypes"], source, confusion)
     if agreement:
         facts |= {"note": _MODEL_LABELLED, "model_labelled": {"models": models, "confusion": agreement}}

@@ -66,7 +66,8 @@ def _reported(study: Study) -> dict[str, Any]:
     config = {name: value for name, value in metrics["config"].items() if name != "devices"}
     if study.classifier != FINETUNED:
         given = {"model": study.classifier, "max_length": config["classifier"]["max_length"]}
-        config["classifier"] = given if study.classifier else {}
+        ready = {"model": "sibe's ready classifier"} if metrics["belief"].get("ready") else {}
+        config["classifier"] = given if study.classifier else ready
         config["embed"]["model"] = encoder_name(study)
     if "vectors" in study.kept:
         config["embed"]["model"] = "the researchers' own vectors"

@@ -108,7 +108,8 @@ def test_new_messages_join_their_theme_with_or_without_beliefs(fitted, new):
     assert_array_equal(fitted.predict(new.texts), fitted.labels_[4:][new.themes])
     with_beliefs, without = fitted.assign(new.texts, new.beliefs), fitted.assign(new.texts)
     assert with_beliefs.belief.tolist() == new.beliefs.tolist() and without.belief.isna().all()
-    assert_frame_equal(with_beliefs.loc[:, "archetype":], without.loc[:, "archetype":])
+    assert_frame_equal(with_beliefs.loc[:, "archetype":"name"], without.loc[:, "archetype":"name"])
+    assert with_beliefs.familiar.all() and not without.familiar.any()
     assert without.name.tolist() == fitted.archetypes_.name[without.archetype].tolist()
 
 
@@ -155,6 +156,7 @@ def test_a_moved_model_needs_nothing_that_it_was_made_from(tiny_model, synthetic
     model.save(tmp_path / "first")
     expected = model.assign(new.texts)
     assert expected.belief.tolist() == tuned.assign(new.texts).belief.tolist() == new.beliefs.tolist()
+    assert expected.familiar.mean() > 0.7 and not model.assign(["Is my card blocked?"]).familiar.any()
 
     shutil.copytree(tmp_path / "first", tmp_path / "moved", copy_function=shutil.copyfile)
     for name in ("base", "tuned", "first"):
@@ -255,8 +257,7 @@ def test_temporary_folders_are_private_and_removed(saved, tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     ("X", "arguments", "complaint"),
     [
-        (["a", "b"], {}, "exactly one source"),
-        (["a", "b"], {"y": [0, 1], "labelled": "coded.csv"}, "exactly one source"),
+        (["a", "b"], {"y": [0, 1], "labelled": "coded.csv"}, "at most one source"),
         ("one text", {"y": [0]}, "X is a str"),
         (["a", "b"], {"y": [0]}, "one value a row"),
         (["a", "b"], {"y": "stance"}, "no single column"),

@@ -1,11 +1,14 @@
 """`sibe leaderboard` and `sibe distil` with tiny models, and their scores against SciPy and scikit-learn."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn import metrics
 
+from sibe_jax.core.classifier.familiar import FAMILIAR_FILE
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.experiments.classifiers import classifier_scores
 from sibe_jax.study import files
@@ -128,6 +131,7 @@ def test_a_student_learns_its_teachers_labels_and_the_run_goes_on(
         sibe("distil", *words, classifier=teacher, input=corpus, workdir=workdir, sample=150)
     shown = capsys.readouterr()
     assert "On 30 texts" in shown.out and "times as many" in shown.out and ": done" not in shown.err
+    assert (workdir / "classifier" / FAMILIAR_FILE).read_text() == Path(teacher, FAMILIAR_FILE).read_text()
     sibe("cluster", workdir=workdir)
     sibe("classify", classifier=teacher, input=corpus, output=tmp_path / "taught.csv")
     taught = column(read(tmp_path / "taught.csv"), "belief")

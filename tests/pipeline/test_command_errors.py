@@ -33,8 +33,7 @@ MISTAKES = {
     f"{TUNE} --labelled=chat.csv --config.gnn.epoch=3": "did you mean gnn.epochs",
     f"{TUNE} --labelled=chat.csv --config.seed=one": "seed",
     f"{TUNE} --labelled=chat.csv --config=tiny": "Unknown config tiny",
-    RUN: "exactly one of",
-    f"{RUN} --labelled=chat.csv --belief_column=label": "exactly one of",
+    f"{RUN} --labelled=chat.csv --belief_column=label": "at most one of",
     f"{RUN} --belief_column=": "--belief_column",
     f"{RUN} --colour=red": "colour",
     f"{COLUMN} --input=chat.csv --workdir=chat.csv": "chat.csv",
@@ -74,9 +73,3 @@ def complaint(command):
 def test_a_mistake_gets_one_line(command, capsys):
     assert MISTAKES[command] in complaint(command)
     assert not capsys.readouterr().out
-
-
-@pytest.mark.parametrize("stage", ["graph", "train", "cluster"])
-def test_a_stage_without_a_source_of_belief_says_so(stage):
-    main(["ingest", "--input=chat.csv", "--workdir=run"])
-    assert "--belief_column" in complaint(f"{stage} --workdir=run")

@@ -1,5 +1,6 @@
 """The commands, run in this process on a synthetic corpus."""
 
+import json
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
+from sibe_jax.core.classifier.familiar import FAMILIAR_FILE
 from tests.support.commands import QUICK, column, messages, metrics, read, sibe, stages_run, write
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -182,6 +184,53 @@ def test_new_messages_join_their_theme_alone_or_together(workdir, make_synthetic
     for name in ("belief_prob", "archetype", "margin"):
         assert_allclose(column(alone, name), column(together, name)[4], atol=1e-4)
     assert messages(workdir) == before
+
+
+def test_only_texts_like_the_labelled_ones_are_familiar(finished, make_synthetic, tmp_path):
+    for way, least in {"small": 0.9, "paper": 0.9, "column": 1}.items():
+        assert np.mean([row["familiar"] for row in messages(finished / way)[:120]]) >= least
+    texts = [*make_synthetic(20, seed=1).texts, "Sunset over the Alps", "How do I mount a USB stick?"]
+    new = write(tmp_path / "new.csv", [(index, text, "") for index, text in enumerate(texts)])
+    classifier = shutil.copytree(finished / "small" / "classifier", tmp_path / "classifier")
+
+    def familiar(command, **flags):
+        sibe(command, input=new, output=tmp_path / "out.csv", **flags)
+        return [row["familiar"] == "True" for row in read(tmp_path / "out.csv")]
+
+    assigned = familiar("assign", workdir=finished / "small")
+    assert sum(assigned[:20]) >= 17 and not any(assigned[20:])
+    assert familiar("classify", classifier=classifier, **{"config.precision": "float32"}) == assigned
+    record = json.loads((classifier / FAMILIAR_FILE).read_text())
+    record["encoder"] |= {"name": None, "digest": "of a folder on another machine"}
+    (classifier / FAMILIAR_FILE).write_text(json.dumps(record))
+    assert not any(familiar("classify", classifier=classifier))
+    (classifier / FAMILIAR_FILE).unlink()
+    assert not any(familiar("classify", classifier=classifier))
+
+
+def test_a_run_with_no_source_of_belief_keeps_the_workdirs_classifier(workdir, corpus, capsys):
+    before = messages(workdir)
+    sibe("run", *QUICK, input=corpus, workdir=workdir)
+    assert messages(workdir) == before and not {"finetune", "beliefs"} & stages_run(capsys)
+
+
+def test_with_no_labels_belief_is_provisional_and_costs_no_pass(make_synthetic, tmp_path, capsys):
+    both = make_synthetic(240)
+    ordinary = np.array(both.texts)[both.beliefs == 0]
+    chat = write(tmp_path / "chat.csv", [(index, text, "") for index, text in enumerate(ordinary)])
+    sibe("run", *QUICK, input=chat, workdir=tmp_path / "run")
+    assert len([name for name in stages_run(capsys) if name.startswith("encode")]) == 1
+    assert not any(row["belief"] or row["familiar"] for row in messages(tmp_path / "run"))
+    assert metrics(tmp_path / "run")["belief"]["ready"] and metrics(tmp_path / "run")["scores"]["k"] == 3
+
+    theory = "The ferry was sunk on purpose by the elites, and the media are paid to cover it up"
+    new = write(tmp_path / "new.csv", [(1, theory, ""), (2, "The ferry is late again", ""), (3, LINK, "")])
+    sibe("assign", workdir=tmp_path / "run", input=new, output=tmp_path / "assigned.csv")
+    sibe("classify", *QUICK, input=new, output=tmp_path / "classified.csv")
+    assert capsys.readouterr().out.count("For 3, belief is provisional") == 2
+    assigned, classified = read(tmp_path / "assigned.csv"), read(tmp_path / "classified.csv")
+    assert column(assigned, "belief").tolist() == [1, 0, 0]
+    assert_allclose(column(assigned, "belief_prob"), column(classified, "belief_prob"), atol=1e-5)
 
 
 def test_without_a_classifier_a_new_message_gets_an_archetype_and_no_belief(finished, tmp_path):

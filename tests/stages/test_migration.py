@@ -16,6 +16,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from sibe_jax import ArchetypeModel
+from sibe_jax.core.classifier.familiar import FAMILIAR_FILE
 from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import history
 from tests.support.commands import metrics, read, sibe, stages_run, top_files
@@ -48,8 +49,10 @@ def test_a_workdir_keeps_its_archetypes_names_merges_and_answers(workdir, capsys
     assert [row["name"] for row in read(workdir / "archetypes.csv")][2:] == ["Named", "New"]
     assert metrics(workdir)["clustering"]["merged_by_user"] == [[3, 4]]
     assert metrics(workdir)["clustering"].items() >= old["clustering"].items()
+    assert not pd.read_parquet(workdir / "messages.parquet").familiar.any()
     shares = [
-        [(x["coded"], x["share"]) for x in each["prevalence"]["rows"]] for each in (metrics(workdir), old)
+        [row[name] for row in each["prevalence"]["rows"] for name in ("coded", "share")]
+        for each in (metrics(workdir), old)
     ]
     assert metrics(workdir)["prevalence"]["basis"] == "coded" and shares[0] == pytest.approx(shares[1])
     assert [path.read_text() for path in workdir.glob("*.edited-*")] == ["my notes"]
@@ -63,7 +66,7 @@ def test_new_code_repeats_no_training_or_encoding_and_finds_an_earlier_cuts_name
     assert not any(name.startswith(("finetune", "encode")) for name in stages_run(capsys))
     assert metrics(workdir)["archetypes"][0]["name"] == "One of three"
     sibe("finetune", workdir=workdir, labelled="chat.csv")
-    assert "finetune" not in stages_run(capsys)
+    assert "finetune" not in stages_run(capsys) and (workdir / "classifier" / FAMILIAR_FILE).exists()
 
 
 def test_an_encoder_that_declares_another_pooling_is_still_read_by_its_mean(workdir):

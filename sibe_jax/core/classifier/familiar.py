@@ -1,14 +1,14 @@
 """Tells which texts are like a classifier's labelled ones, so that its validation score holds for them.
 
-The space is a frozen sentence encoder's. A classifier's own vectors would be free, but fine-tuning folds
-them towards its two labels, and they miss about half of the texts on other subjects.
+The space is a frozen sentence encoder's, since fine-tuning folds a classifier's own vectors towards its two
+labels. The region is a flat subspace rather than a set of nearest texts, whose vectors could give them away.
 """
 
 import dataclasses
 import json
 import math
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -40,11 +40,11 @@ class Region:
     radius: float = math.inf
 
     @classmethod
-    def around(cls, vectors: Float[np.ndarray, "texts width"]) -> Self:
+    def around(cls, vectors: Float[np.ndarray, "texts width"]) -> "Region":
         """Returns the region that holds 95% of further texts from the source of these, given in any order."""
         axes = min(len(vectors) // _TEXTS_PER_AXIS, _MOST_AXES, vectors.shape[1] // 2)
 
-        def fitted(rows: Float[np.ndarray, "rows width"]) -> Self:
+        def fitted(rows: Float[np.ndarray, "rows width"]) -> Region:
             rows = unit_rows(rows.astype(np.float64))
             return cls(rows.mean(0), principal_axes(rows - rows.mean(0))[1][:, :axes].T)
 
@@ -74,10 +74,12 @@ class Familiar:
     region: Region
     encoder: SentenceEncoder
 
-    def save(self, classifier: Path) -> None:
+    def to_record(self) -> dict[str, Any]:
         region = {"mean": self.region.mean.tolist(), "axes": self.region.axes.tolist()}
-        record = {"format": _FORMAT, "encoder": vars(self.encoder), "radius": self.region.radius, **region}
-        (classifier / FAMILIAR_FILE).write_text(json.dumps(record) + "\n", encoding="utf-8")
+        return {"format": _FORMAT, "encoder": vars(self.encoder), "radius": self.region.radius, **region}
+
+    def save(self, classifier: Path) -> None:
+        (classifier / FAMILIAR_FILE).write_text(json.dumps(self.to_record()) + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, classifier: Path) -> Self | None:

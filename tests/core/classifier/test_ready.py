@@ -24,7 +24,9 @@ def test_words_and_cues_are_counted_as_scikit_learn_does():
     assert_allclose(features[:, -1], np.log1p(present(cues).sum(1)))
 
 
-@pytest.mark.parametrize(("recipe", "path"), [("default", ready.ENGLISH_FILE)])
+@pytest.mark.parametrize(
+    ("recipe", "path"), [("default", ready.ENGLISH_FILE), ("multilingual", ready.MULTILINGUAL_FILE)]
+)
 def test_a_shipped_file_is_small_and_reads_its_recipes_own_vectors(recipe, path, tmp_path):
     model, settings = Ready.load(path), load_config(recipe).embed
     assert (model.encoder.name, model.encoder.max_length) == (settings.model, settings.max_length)
