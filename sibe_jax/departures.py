@@ -36,5 +36,5 @@ DEPARTURES: dict[str, dict[str, Any]] = {
     "k from the graph": {"cluster.choose_k": "graph"},
 }
 
-# The one change to fine-tuning that measurably helps (docs/classifiers.md). Sweeps over stage 2 leave it be.
-CLASSIFIER_DEPARTURES: dict[str, Any] = {"classifier.calibrate": True}
+# The changes to fine-tuning that measurably help (docs/classifiers.md). Sweeps over stage 2 leave them be.
+CLASSIFIER_DEPARTURES: dict[str, Any] = {"classifier.calibrate": True, "classifier.everyday_share": 0.25}
