@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from sibe_jax.corpus.formats import read_records
 from sibe_jax.corpus.formats.telegram import is_formatted, joined_text
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import (
+    EXPORTS_OWN,
     NO_TEXT,
     NOBODY,
     Chat,
@@ -32,6 +33,7 @@ _RECORDS_TO_FIND_COLUMNS = 100_000  # JSON objects can omit keys, so one record 
 _REDDIT_TOMBSTONES = ("[deleted]", "[removed]")
 _BUILT_IN = ("text", "id", "chat", "date", "author")  # The roles that an export fills by itself.
 _WITHOUT_COLUMN = {"id": "the row's number", "chat": "the file's name"}
+_CODE = re.compile(r"[\w-]{1,30}", re.ASCII)
 _PROSE = re.compile(r"[^\W\d] [^\W\d]+ [^\W\d]")
 
 
@@ -92,6 +94,8 @@ class MessageReader:
         self._header: tuple[str, ...] = ()
         self._is_export = False
         self._other_texts: Counter[str] = Counter()  # Columns that hold words where the text is blank.
+        # While no text has been more than a code, such as "photo": the columns that hold words instead.
+        self._beside_codes: Counter[str] | None = None if "text" in self._named else Counter()
         self._layout = lru_cache(maxsize=1024)(self._find_layout)
 
     def __iter__(self) -> Iterator[Message]:
@@ -165,7 +169,11 @@ class MessageReader:
         text, title, own_id, chat, date, author, label, belief, group = layout.pick((*values, ""))
         text = as_text(text) if type(text) is str else self._text(text, record.place)
         if not title and not text.strip():
-            self._note_other_texts((record.names[position], values[position]) for position in layout.spare)
+            self._other_texts.update(self._with_words(record.names, values, layout.spare))
+        elif self._beside_codes is not None and _CODE.fullmatch(text):
+            self._beside_codes.update(self._with_words(record.names, values, layout.spare))
+        else:
+            self._beside_codes = None
         removed = layout.is_post and text.strip() in _REDDIT_TOMBSTONES
         if removed or title:
             text = "\n\n".join(filter(None, (as_text(title), "" if removed else text))) or None
@@ -201,11 +209,12 @@ class MessageReader:
             [position for position in range(len(names)) if position not in used],
         )
 
-    def _note_other_texts(self, cells: Iterable[tuple[str, Any]]) -> None:
-        for name, cell in cells:
-            is_words = isinstance(cell, str) and cell.strip()
-            if is_words and (self.columns.could_be_text(name) or _PROSE.search(cell[:200])):
-                self._other_texts[name] += 1
+    def _with_words(self, names: Sequence[str], values: Sequence[Any], spare: list[int]) -> Iterator[str]:
+        """The `spare` columns that could hold a record's text. A name that is prose shows a lost header."""
+        for name, cell in ((names[position], values[position]) for position in spare):
+            is_filled = isinstance(cell, str) and cell.strip()
+            if is_filled and (self.columns.could_be_text(name) or _PROSE.search(f"{name}\n{cell[:200]}")):
+                yield name
 
     def _check(self, kept: int) -> None:
         if self._unseen and self._header:
@@ -219,6 +228,12 @@ class MessageReader:
                 f"{'nearly ' * bool(kept)}every row, while {others} is not; "
                 "name the right one with --text_column."
             )
+        for other, count in (self._beside_codes or Counter()).most_common(1):
+            if kept > 1 and 2 * count >= kept:
+                raise InputError(
+                    f"{self.path}: the column {quoted(min(self.taken['text']))} holds only single words, "
+                    f"unlike {quoted(other)}; check that the file has a header, and set --text_column."
+                )
 
     def _note_columns(self) -> None:
         if not self._header:
@@ -226,6 +241,6 @@ class MessageReader:
         for role in ROLES:
             sources = {repr(name) for name in self.taken.get(role, ())}
             if not sources and role in _BUILT_IN:
-                sources = {"the export's own" if self._is_export else _WITHOUT_COLUMN.get(role, "none")}
+                sources = {EXPORTS_OWN if self._is_export else _WITHOUT_COLUMN.get(role, "none")}
             if role != "label" or role in self._named:
                 self.tally.columns[role] |= sources

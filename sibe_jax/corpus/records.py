@@ -58,6 +58,7 @@ Item = Record | Post | Dropped
 EMPTY_ROW = Dropped("")  # It keeps its place among the records, and is not worth reporting.
 SERVICE = "service messages (joins, pins and the like)"
 NO_TEXT = "messages with no text"
+EXPORTS_OWN = "the export's own"  # Where a role's values come from, if not from a column.
 
 
 @dataclass(eq=False)

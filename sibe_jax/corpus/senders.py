@@ -36,6 +36,14 @@ def sender_of(author: Any, *names: Any) -> Sender:
     return sender._replace(names=()) if author.get("isBot") or author.get("is_bot") else sender
 
 
+def with_others(sender: Sender, people: Any) -> Sender:
+    """Adds a record's list of other people, as names or as objects, to the names that will be masked."""
+    if not people or not isinstance(people, list):
+        return sender
+    others = (sender_of(each) if isinstance(each, dict) else sender_of("", each) for each in people)
+    return sender._replace(names=(*sender.names, *(name for other in others for name in other.names)))
+
+
 @lru_cache(maxsize=1 << 16)
 def _from_cells(author: Any, *names: Any) -> Sender:
     key = as_name(author).removesuffix(".0")

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections import UserList
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from sibe_jax.analysis.languages import main_languages
-from sibe_jax.analysis.privacy.mentions import mask_mentions
 from sibe_jax.corpus import Corpus, ReadOptions, list_files, read_corpus
+from sibe_jax.corpus.records import EXPORTS_OWN, NO_TEXT
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log, log_reading
 from sibe_jax.store.disk import file_digest
@@ -83,6 +83,12 @@ def _check_outside_results(study: Study, sources: Sequence[Path], given: Sequenc
 
 
 def _write(out: Path, corpus: Corpus) -> Facts:
+    # An export can hold only media, whereas a table with no text was misread.
+    if not len(corpus.table) and NO_TEXT in corpus.dropped and corpus.columns.get("text") != [EXPORTS_OWN]:
+        raise InputError(
+            f"The input's column {' or '.join(corpus.columns['text'])} is empty in every row: name the right"
+            " one with --text_column."
+        )
     texts, index = index_as_bytes(corpus.table)
     index = dataclasses.replace(index, rows=corpus.rows, authors=corpus.authors)
     pyarrow.parquet.write_table(corpus.table, out / files.CORPUS, row_group_size=BATCH_TEXTS)
@@ -103,8 +109,13 @@ class _Decoded(UserList):
     def __getitem__(self, place: Any) -> str:  # type: ignore[override]
         return self.data[place].decode()
 
+    def __iter__(self) -> Iterator[str]:
+        return map(bytes.decode, self.data)
+
 
 def _write_masked(path: Path, texts: Sequence[str], names: set[str]) -> None:
+    from sibe_jax.analysis.privacy.mentions import mask_mentions
+
     masked = mask_mentions(texts, names, main_languages(texts))
     schema = pa.schema({"node": pa.int64(), "text": pa.large_string()})
     pyarrow.parquet.write_table(pa.table([list(masked), list(masked.values())], schema=schema), path)

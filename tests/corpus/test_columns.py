@@ -84,6 +84,32 @@ def test_an_empty_text_column_points_to_the_full_one(read, filled):
         read("a.csv", f"message,said\n{filled},So it goes\n" + ",The tide is out\n" * 20)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "message,content\ntext,Low tide\nphoto,The pier",
+        "Ines,text,The tide is out\nOmar,photo,Pier\nLena,gif,Ha",
+    ],
+)
+def test_a_column_of_kinds_is_not_taken_for_the_text(read, content):
+    with pytest.raises(InputError, match="only single words"):
+        read("a.csv", content)
+
+
+def test_people_whom_an_export_only_mentions_are_among_the_names(read):
+    joined = {"type": "service", "actor": "Ines", "members": ["Omar", None]}
+    greeting = {"type": "message", "text": ["hi ", {"type": "mention_name", "text": "Lena", "user_id": 5}]}
+    assert read("a.json", {"messages": [joined, greeting]}).sender_names == {"Ines", "Omar", "Lena"}
+    line = "31/01/2024, 18:05 - Ines: hi @\u2068Omar Nur\u2069"
+    assert read("a.txt", line).sender_names == {"Ines", "Omar Nur"}
+
+
+def test_a_series_and_the_chat_beside_a_list(read):
+    assert texts(read("a.json", {"0": "Low tide", "1": None, "2": "Pier"})) == ["Low tide", "Pier"]
+    table = read("a.json", {"comments": [{"body": "Low tide"}], "subreddit": "quay"}).table
+    assert table["chat"].to_pylist() == ["quay"]
+
+
 def test_the_labelled_file_has_its_own_text_column_and_encoding(write):
     path = write("a.csv", "text,claim,label\na,é,1\nb,ö,0".encode("cp1252"))
     for options, expected in [

@@ -78,6 +78,15 @@ def old_telegram_json(rows):
     return with_stray_bytes(f'{{"type": "private_group", "messages": [{messages}]}}', b"\\u2028")
 
 
+def laid_out_by_telegram(rows, **after):
+    """Fields `after` the messages are no part of the exporter's layout."""
+    messages = [{"from": row["author"], **row} for row in rows]
+    chat = {"name": "Quay", "type": "private_group", "id": 1, "messages": messages} | after
+    return with_stray_bytes(
+        json.dumps(chat, indent=1, ensure_ascii=False).replace("u0002", "x02"), b"\\u2028"
+    )
+
+
 def old_telegram_html(rows):
     messages = "".join(
         f'<div class="message default" id="message{row["id"]}"><div class="body">\n'
@@ -102,6 +111,9 @@ WRITERS = {
     "columns.json": (lambda rows: pd.DataFrame(rows).to_json(), WORDS + BREAKS),
     "wrapped.json": (lambda rows: json.dumps({"messages": rows}), WORDS + BREAKS),
     "result.json": (old_telegram_json, WORDS + BREAKS),
+    "laid_out.json": (laid_out_by_telegram, WORDS + BREAKS),
+    "from_windows.json": (lambda rows: laid_out_by_telegram(rows).replace(b"\n", b"\r\n"), WORDS + BREAKS),
+    "edited.json": (lambda rows: laid_out_by_telegram(rows, note="mine"), WORDS + BREAKS),
     "messages.html": (old_telegram_html, [*WORDS, "\n", "<b>"]),
     "android.txt": (lambda rows: whatsapp(rows, "%m/%d/%y, %I:%M %p -"), WORDS + BREAKS),
     "ios.txt": (lambda rows: whatsapp(rows, "[%d/%m/%Y, %H:%M:%S]"), WORDS + BREAKS),
@@ -109,7 +121,8 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_messages_come_back_whole(read, name):
+def test_messages_come_back_whole(read, name, monkeypatch):
+    monkeypatch.setattr("sibe_jax.corpus.formats.telegram_layout._BATCH_BYTES", 300)
     writer, words = WRITERS[name]
     for seed in range(15):
         rows = random_rows(seed, words)

@@ -124,3 +124,9 @@ def test_a_workdir_stays_on_its_revision(synthetic, tiny_model, tmp_path, monkey
     (home / "refs/main").write_text(new)
     assert not embed("lab/model") and not embed(f"lab/model@{old}")
     assert embed("lab/model", "--config.embed.pooling=mean") and embed("lab/model@main")
+
+
+def test_a_table_with_no_text_is_refused(tmp_path):
+    (tmp_path / "chat.csv").write_text("id,message\n1,\n2,\n")
+    with pytest.raises(SystemExit, match="'message' is empty in every row"):
+        sibe("ingest", input=tmp_path / "chat.csv", workdir=tmp_path / "run")

@@ -21,7 +21,9 @@ _ADDRESSED_SHARE_OF_A_MEMBER = 0.1
 # A word that opens messages is a name if they go on to "you" or a question this often, and not just once.
 _ADDRESSED_FOR_EACH_OPENING = 0.25
 
-_TOKEN = regex.compile(TOKEN, regex.V1)
+_MOST_CHUNKS_REMEMBERED = 1 << 20
+
+_TOKEN, _ASCII_TOKEN = regex.compile(TOKEN, regex.V1), re.compile("[a-z0-9]+")
 _NEXT_TOKEN = regex.compile(rf"(?:[ ]?[-_.'’][ ]?|[ ])?({TOKEN})", regex.V1)
 # The patterns for what stands before a form read this many characters, and those for a cue that many after.
 _BEFORE, _AFTER = 20, 200
@@ -107,27 +109,37 @@ class _Finder:
         self._forms = forms
         self._unfinished = {key[:length] for key in forms for length in range(1, len(key))}
         self._first_tokens = {key[0] for key in forms}
-        self._in_any_case = {key[0] for key, form in forms.items() if form.needs == Use.ANY} | FIRST_NAMES
+        self._in_any_case = {key[0] for key, form in forms.items() if form.needs == Use.ANY}
+        self._in_any_case |= FIRST_NAMES & self._first_tokens
         # Most chunks recur, so the slow Unicode pattern reads few of them.
-        self._starts = functools.lru_cache(maxsize=1 << 20)(self._starts_in)
+        self._starts = functools.lru_cache(maxsize=1 << 16)(self._starts_in)
+        self._harmless: set[str] = set()
 
     def find(self, text: str) -> list[_Mention]:
         """The places where a form is used as it needs to be."""
         chunks = text.split(" ")
-        starts, mentions, position = list(map(self._starts, chunks)), [], 0
-        if any(starts):
-            for chunk, its_starts in zip(chunks, starts, strict=True):
-                for start, end, token in its_starts:
-                    mentions.extend(self._mentions_at(text, position + start, position + end, (token,)))
-                position += len(chunk) + 1
+        if self._harmless.issuperset(chunks):
+            return []
+        starts = {x: found for x in chunks if x not in self._harmless and (found := self._starts(x))}
+        mentions: list[_Mention] = []
+        position = 0
+        for chunk in chunks if starts else ():
+            for start, end, token in starts.get(chunk, ()):
+                mentions.extend(self._mentions_at(text, position + start, position + end, (token,)))
+            position += len(chunk) + 1
         return mentions
 
     def _starts_in(self, chunk: str) -> tuple[tuple[int, int, str], ...]:
         """The tokens that could start a name: an ordinary word in lower case seldom can."""
         is_plain = chunk.islower() and "_" not in chunk and not chunk.endswith(":")
         wanted = self._in_any_case if is_plain else self._first_tokens
-        tokens = ((*found.span(), folded(found[0])) for found in _TOKEN.finditer(chunk))
-        return tuple(each for each in tokens if each[2] in wanted)
+        starts: tuple[tuple[int, int, str], ...] = ()
+        if not (chunk.isascii() and wanted.isdisjoint(_ASCII_TOKEN.findall(chunk.lower()))):
+            tokens = ((*found.span(), folded(found[0])) for found in _TOKEN.finditer(chunk))
+            starts = tuple(each for each in tokens if each[2] in wanted)
+        if not starts and len(self._harmless) < _MOST_CHUNKS_REMEMBERED:
+            self._harmless.add(chunk)
+        return starts
 
     def _mentions_at(self, text: str, start: int, end: int, key: Key) -> Iterator[_Mention]:
         while True:

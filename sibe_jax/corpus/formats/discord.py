@@ -6,7 +6,7 @@ from typing import Any
 
 from sibe_jax.corpus.files import uncompressed
 from sibe_jax.corpus.records import SERVICE, Chat, Dropped, Item, Post, Record, Source, as_name
-from sibe_jax.corpus.senders import sender_of
+from sibe_jax.corpus.senders import sender_of, with_others
 
 PRIVATE_TYPES = ("DirectTextChat", "DirectGroupTextChat")
 _HEADER = ("AuthorID", "Author", "Date", "Content")
@@ -26,7 +26,7 @@ def read_message(message: dict[str, Any], number: int, chat: Chat) -> Post | Dro
     """None if the message is another tool's."""
     if not isinstance(message.get("content"), str):
         return None
-    sender = sender_of(message.get("author"))
+    sender = with_others(sender_of(message.get("author")), message.get("mentions"))
     if str(message.get("type", "Default")) not in _WRITTEN:
         return Dropped(SERVICE, sender)
     text, date = message["content"], message.get("timestamp")

@@ -3,6 +3,7 @@
 import codecs
 import json
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from functools import partial
 from io import BufferedReader, TextIOWrapper
 from itertools import count, islice
@@ -26,6 +27,7 @@ from sibe_jax.corpus.formats.json_stream import (
 )
 from sibe_jax.corpus.formats.json_tables import rows_in
 from sibe_jax.corpus.formats.repairs import read_to_line_end, repaired_json
+from sibe_jax.corpus.formats.telegram_layout import split_export
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import Chat, Item, Record, Source, as_name, as_text
 from sibe_jax.errors import InputError
@@ -73,6 +75,13 @@ def read_json(path: Source, options: ReadOptions) -> Iterator[Item]:
         encoding = "utf-8"
     chats: dict[int, Chat] = {}
     given = 0
+    # Where a file strays from the exporter's layout, the general reader goes on after the messages given.
+    with open_bytes(path, options.encoding) as stream, suppress(_Unusual):
+        for item in _as_exported(path, stream, chats) if encoding == "utf-8" else ():
+            given += 1
+            yield item
+        if given:
+            return
     # Looking for faults to mend takes time, so only a file that fails is read again with repairs.
     for repair in (False, True):
         with open_bytes(path, options.encoding) as stream:
@@ -88,6 +97,23 @@ def read_json(path: Source, options: ReadOptions) -> Iterator[Item]:
                 if repair or not isinstance(error, ijson.JSONError) or "premature EOF" in str(error):
                     place = f"{path}, after {document.count} messages"
                     raise _explained(error, place, options.encoding) from error
+
+
+class _Unusual(Exception):
+    pass
+
+
+def _as_exported(path: Source, stream: BufferedReader, chats: dict[int, Chat]) -> Iterator[Item]:
+    try:
+        fields, messages = split_export(stream)
+        _describe(chats.setdefault(0, Chat(str(path), "export")), fields)
+        for number, message in enumerate(messages, 1):
+            post = isinstance(message, dict) and telegram.read_message(message, number, chats[0])
+            if not post:
+                raise _Unusual
+            yield post
+    except (ValueError, RecursionError):
+        raise _Unusual from None
 
 
 def _utf8_reader(stream: BufferedReader, encoding: str, repair: bool) -> Callable[[int], bytes]:

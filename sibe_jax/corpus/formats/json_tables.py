@@ -69,11 +69,14 @@ def _nested_rows(document: Row, columns: Columns) -> list[Row]:
         if isinstance(rows, list) and all(isinstance(row, dict) for row in rows) and any(map(has_text, rows))
     }
     if len(lists) == 1:
-        return lists.popitem()[1]
+        chat = {name: x for name, x in document.items() if isinstance(x, str) and columns.has([name], "chat")}
+        return [row if columns.has(row, "chat") else chat | row for row in lists.popitem()[1]]
     if lists:
         return [
             row if columns.has(row, "chat") else {"chat": name} | row for name in lists for row in lists[name]
         ]
+    if all(name.isdecimal() and isinstance(x, str | None) for name, x in document.items()):  # A Series.
+        return [{columns.chosen.get("text", "text"): text} for text in document.values()]
     tables = [value for value in document.values() if has_text(value)]
     if len(tables) == 1:
         return list(rows_in(tables[0], columns, "item 1", is_document=True))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sibe_jax.corpus.records import SERVICE, Chat, Dropped, Post
-from sibe_jax.corpus.senders import sender_of
+from sibe_jax.corpus.senders import sender_of, with_others
 
 PRIVATE_TYPES = ("personal_chat", "saved_messages", "bot_chat", "replies", "verification_codes")
 CHAT_TYPES = (
@@ -24,17 +24,19 @@ def read_message(message: dict[str, Any], number: int, chat: Chat) -> Post | Dro
     """None if the message has no field that Telegram keeps text in, and so is another tool's."""
     get = message.get
     if get("type") == "service":
-        return Dropped(SERVICE, sender_of(get("actor_id"), get("actor")))
+        return Dropped(SERVICE, with_others(sender_of(get("actor_id"), get("actor")), get("members")))
     if get("type") == "unsupported":
         return UNSUPPORTED
-    text = get("text")
+    text, sender = get("text"), sender_of(get("from_id"), get("from"))
     if not text or not isinstance(text, str):
         if message.keys().isdisjoint(("text", "rich_message", "poll")):
             return None
+        if isinstance(text, list):  # A member with no handle is mentioned by name.
+            pieces = (piece for piece in text if isinstance(piece, dict) and "user_id" in piece)
+            sender = with_others(sender, [piece.get("text") for piece in pieces])
         text = joined_text(text) or _other_text(message)
-    sender = sender_of(get("from_id"), get("from"))
     if "author" in message:  # The person who signed a channel's post.
-        sender = sender._replace(names=sender.names + sender_of("", message["author"]).names)
+        sender = with_others(sender, [message["author"]])
     date = get("date_unixtime") or get("date")
     return Post(f"message {number}", number, text, get("id"), chat, date, sender, message)
 

@@ -21,10 +21,11 @@ from sibe_jax.corpus.formats.whatsapp_notices import written_text
 from sibe_jax.corpus.layout import IOS_CHAT
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import SERVICE, Chat, Dropped, Item, Post, Source, as_name
-from sibe_jax.corpus.senders import sender_of
+from sibe_jax.corpus.senders import sender_of, with_others
 from sibe_jax.errors import InputError
 
 _SENDER = re.compile(r"(?P<name>[^\n]{1,100}?)(?::(?:\s|$)|：)")
+_MENTION = re.compile("@\u2068([^\u2069\n]{1,100})\u2069")
 _QUOTE = re.compile(r'["“”„«»「」]')
 # "WhatsApp Chat with ", in the languages that put the chat's name last.
 _BEFORE_NAME = re.compile(r".{0,20}WhatsApp.{0,12}? (?:-|with|mit|con|com|avec|met|med|dengan|z|с|з|مع|עם) ")
@@ -73,7 +74,8 @@ def read_whatsapp(path: Source, options: ReadOptions) -> Iterator[Item]:
             continue
         day = day_of(entry.stamp.day, orders[0])
         time = clock.time_of(entry.stamp, day).isoformat() if day else " ".join(entry.stamp.day) + " ?"
-        yield Post(f"line {entry.line}", number, entry.text, None, chat, time, sender_of("", entry.sender))
+        sender = with_others(sender_of("", entry.sender), _MENTION.findall(entry.text))
+        yield Post(f"line {entry.line}", number, entry.text, None, chat, time, sender)
 
 
 def _entries(path: Source, options: ReadOptions) -> Iterator[_Entry]:
