@@ -17,7 +17,7 @@ from sibe_jax.core.fit import Fit
 from sibe_jax.core.vectors import squared_distances
 from sibe_jax.corpus import Corpus
 from sibe_jax.errors import InputError
-from sibe_jax.settings import RECIPES, load_config
+from sibe_jax.settings import load_config
 from sibe_jax.stages.beliefs import BELIEFS, fitted_judge, load_familiar
 from sibe_jax.stages.cluster import CLUSTER
 from sibe_jax.stages.embed import EMBED
@@ -27,6 +27,7 @@ from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.stages.train import TRAIN, load_persona
 from sibe_jax.stages.vectors import open_vectors, own_vectors, vectors_of_texts
 from sibe_jax.study import files
+from sibe_jax.study.config_files import may_load
 from sibe_jax.study.encoders import load_encoder, run_encoder
 from sibe_jax.study.files import Index
 from sibe_jax.study.indexing import column_beliefs, index_corpus
@@ -199,7 +200,7 @@ class Assigner:
 def _find_layer(study: Study, digest: str) -> None:
     """Gives the study the config file whose layer it was trained with."""
     file = study.choices.recipe
-    if not study.config.files and file not in RECIPES and Path(file).is_file():
+    if not study.config.files and may_load(file):
         study.config = study.config.model_copy(update={"files": load_config(file).files})
     if study.config.own_code_digests("gnn").get("gnn.layer") != digest:
         raise InputError(

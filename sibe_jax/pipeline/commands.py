@@ -12,6 +12,7 @@ from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
 from sibe_jax.pipeline import opening
 from sibe_jax.pipeline.opening import check_rerun, opened
+from sibe_jax.settings import RECIPES
 from sibe_jax.stages import finetune as finetuning
 from sibe_jax.stages import ingest as ingesting
 from sibe_jax.stages import migration, publishing
@@ -154,7 +155,11 @@ def report(workdir: str | Path, recipe: Recipe) -> str:
     """Writes the report again. It is `sibe cluster` only if there are no archetypes with these settings."""
     check_rerun(recipe, "encode", "report")
     with opening.stored(workdir) as (folder, before):
-        if before.is_finished and recipe.name is None and opening.keeps_archetypes(before, recipe):
+        if (
+            before.is_finished
+            and recipe.name in (None, *RECIPES)
+            and opening.keeps_archetypes(before, recipe)
+        ):
             return published(opening.as_finished(folder, before, recipe))
     return stage("cluster", workdir, recipe)
 

@@ -8,6 +8,7 @@ from typing import Any
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
 from sibe_jax.settings import RECIPES, Config, load_config
+from sibe_jax.study.config_files import may_load, named_by_user
 
 Values = dict[str, Any]
 # A recipe's name chooses stage 2, so these stay as they were unless it sets them itself.
@@ -43,7 +44,7 @@ class Choices:
     @classmethod
     def beginning(cls, recipe: Recipe, before: Config | None = None) -> "Choices":
         """For a command that starts afresh, in a workdir whose settings were `before`."""
-        name = _full_name(recipe.name or "default")
+        name = named_by_user(recipe.name or "default")
         return cls(name, _carried(name, before, ("report.",)) | _absolute(recipe.changes))
 
     @classmethod
@@ -54,7 +55,8 @@ class Choices:
 
     def followed_by(self, recipe: Recipe, before: Config) -> "Choices":
         """For a command that goes on from these choices, which gave the settings `before`."""
-        name, first, later = _full_name(recipe.name or self.recipe), self.first, self.later
+        name = self.recipe if recipe.name is None else named_by_user(recipe.name)
+        first, later = self.first, self.later
         if recipe.name is not None:
             was_chosen = {*first, *later} if name == self.recipe else set(before.flat())
             carried = _carried(name, before, _OUTSIDE_STAGE_2)
@@ -69,8 +71,11 @@ class Choices:
 
         A user's `own_vectors` are taken as they are, unless a change asks for the discourse features too.
         """
-        if before is not None and self.recipe not in RECIPES and not Path(self.recipe).is_file():
-            log.warning("%s is gone, so the settings that it last gave are used", self.recipe)
+        if before is not None and not may_load(self.recipe):
+            log.warning(
+                "%s is gone, or you have never given it as --config, so its last settings are used",
+                self.recipe,
+            )
             return before.override(self.later | dict(asked))
         plain, changes = load_config(self.recipe), self.first | self.later
         if own_vectors:
@@ -115,13 +120,9 @@ def _carried(recipe: str, before: Config | None, prefixes: tuple[str, ...]) -> V
     """The earlier values of these settings, wherever the recipe doesn't set them itself."""
     if before is None:
         return {}
-    chosen = load_config(recipe).flat(only_chosen=True) if recipe in RECIPES or Path(recipe).is_file() else {}
+    chosen = load_config(recipe).flat(only_chosen=True) if may_load(recipe) else {}
     earlier = differences(before, Config())
     return {name: x for name, x in earlier.items() if name.startswith(prefixes) and name not in chosen}
-
-
-def _full_name(recipe: str) -> str:
-    return recipe if recipe in RECIPES else str(Path(recipe).absolute())
 
 
 def _absolute(changes: Mapping[str, Any]) -> Values:

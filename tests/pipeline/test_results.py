@@ -1,7 +1,7 @@
 """A result belongs to the code and settings that made it, and nothing of worth is replaced."""
 
+import os
 import shutil
-import signal
 
 import numpy as np
 import pytest
@@ -11,7 +11,18 @@ from sklearn.metrics import adjusted_rand_score
 import sibe_jax
 from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import history
-from tests.support.commands import column, messages, metrics, read, result, sibe, stages_run, top_files, write
+from tests.support.commands import (
+    column,
+    interrupt,
+    messages,
+    metrics,
+    read,
+    result,
+    sibe,
+    stages_run,
+    top_files,
+    write,
+)
 
 pytestmark = pytest.mark.usefixtures("no_report")
 FITTING = {"embed", "graph", "train", "tree", "cut"}
@@ -150,6 +161,21 @@ def test_an_edit_to_a_config_file_reruns_what_it_affects(workdir, tmp_path, caps
     assert len(list(workdir.glob("tensorboard/train/*/events*"))) == 3
 
 
+def test_a_workdir_runs_only_a_config_file_that_this_user_has_named(workdir, tmp_path, monkeypatch, capsys):
+    with pytest.raises(SystemExit, match="Unknown config"):
+        sibe("embed", workdir=workdir, config=(path := tmp_path / "theirs.py"))
+    settings = "def get_config():\n    return sibe_jax.load_config('default', {'seed': 3})\n"
+    path.write_text(f"import sibe_jax\nprint('It ran.')\n{settings}")
+    sibe("embed", workdir=workdir, config=path)
+    for account, runs in ((os.environ["XDG_STATE_HOME"], True), (tmp_path / "another", False)):
+        monkeypatch.setattr("sibe_jax.study.config_files._named_here", set())
+        monkeypatch.setenv("XDG_STATE_HOME", str(account))
+        capsys.readouterr()
+        sibe("embed", "--reset", workdir=workdir)
+        assert ("It ran." in capsys.readouterr().out) == runs
+        assert history.current(Workdir(workdir)).config.seed == 3
+
+
 def test_a_mistake_in_a_config_files_loss_is_found_before_the_long_work(inputs, tmp_path, capsys):
     (path := tmp_path / "mine.py").write_text(CONFIG.replace(".var(0).sum()", ".var(0)"))
     with pytest.raises(SystemExit, match="spread"):
@@ -163,6 +189,7 @@ def test_an_upgrade_recomputes_only_when_asked_and_the_old_study_comes_back(
     first, name = result(workdir, "train"), history.study_id(history.current(Workdir(workdir)))
     upgrade(monkeypatch)
     sibe("report", workdir=workdir)
+    sibe("report", workdir=workdir, config="default")
     sibe("rename", workdir=workdir, archetype=0, name="Mine")
     sibe("sample", workdir=workdir, output=tmp_path / "sheet.csv")
     answers = "".join(f"{row['item']},1\n" for row in read(tmp_path / "sheet.csv"))
@@ -243,7 +270,7 @@ def test_an_aborted_run_leaves_the_study_that_was_there(workdir, synthetic, tmp_
     )
     np.save(tmp_path / "other.npy", synthetic.vectors[:60])
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="Interrupted"):
-        patch.setattr("sibe_jax.core.fit.train", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+        patch.setattr("sibe_jax.core.fit.train", interrupt)
         sibe("run", input=other, embeddings=tmp_path / "other.npy", belief_column="label", workdir=workdir)
     assert top_files(workdir) == before
     sibe("rename", workdir=workdir, archetype=0, name="Still here")

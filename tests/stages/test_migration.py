@@ -7,7 +7,6 @@ assigned new.csv and saved `model`. The report and the curves were left out, for
 
 import json
 import shutil
-import signal
 import tarfile
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from sibe_jax import ArchetypeModel
 from sibe_jax.core.classifier.familiar import FAMILIAR_FILE
 from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import history
-from tests.support.commands import metrics, read, sibe, stages_run, top_files
+from tests.support.commands import interrupt, metrics, read, sibe, stages_run, top_files
 from tests.support.hugging_face import sentence_model
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -88,7 +87,7 @@ def test_a_read_only_workdir_assigns_and_stays_as_it_was(workdir):
 def test_an_upgrade_that_was_cut_short_is_finished_by_the_next_command(workdir, monkeypatch):
     before = top_files(workdir)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="Interrupted"):
-        patch.setattr("sibe_jax.study.history.save", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr("sibe_jax.study.history.save", interrupt)
         sibe("results", workdir=workdir)
     assert top_files(workdir) == before
     sibe("report", workdir=workdir)

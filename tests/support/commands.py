@@ -58,3 +58,8 @@ def top_files(workdir):
     return {
         str(x): path.read_bytes() for path, x in names.items() if x.parts[0] not in ("stages", "tensorboard")
     }
+
+
+def interrupt(*_, **__):
+    """Stands in for a function during which the user presses Ctrl-C."""
+    raise KeyboardInterrupt
