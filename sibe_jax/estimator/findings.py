@@ -29,7 +29,7 @@ class Findings:
     """Drawing the report takes longer than most of these, so only `report` does it."""
 
     def over_time(self, by_archetype: bool = False) -> pd.DataFrame:
-        """Each period's conspiratorial share, or each archetype's share of it, with the denominator."""
+        """Returns each period's conspiratorial share, or each archetype's share of it, with its total."""
         from sibe_jax.analysis.report import exports
 
         with self._study() as study:
@@ -41,7 +41,7 @@ class Findings:
         return pd.DataFrame(rows).set_index("period")
 
     def figures(self) -> dict[str, "Figure"]:
-        """The report's figures, by name."""
+        """Returns the report's Matplotlib figures, by name."""
         from sibe_jax.analysis.report.writing import draw
 
         with self._study() as study:
@@ -68,13 +68,13 @@ class Findings:
 
     @publishing.without_report()
     def rename(self, names: Mapping[int, str]) -> Self:
-        """A blank name gives an archetype its keywords back."""
+        """Names archetypes, given as `{number: name}`. A blank name gives one its keywords back."""
         editing.rename(self._root, {as_integer(number): name for number, name in names.items()})
         return self._refresh()
 
     @publishing.without_report()
     def merge(self, archetypes: Sequence[int], name: str | None = None) -> Self:
-        """Archetypes are then numbered afresh, from the largest."""
+        """Joins the archetypes with these numbers. All are then numbered afresh, from the largest."""
         editing.merge(self._root, list(map(as_integer, archetypes)), name)
         return self._refresh()
 

@@ -88,10 +88,17 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         labelled: pd.DataFrame | str | Path | None = None,
         embeddings: Any = None,
     ) -> Self:
-        """Belief comes from `y`, from `classifier`, or from a classifier that is fine-tuned on `labelled`.
+        """Finds the archetypes of some messages, starting afresh, and returns the model.
 
-        With none of them it comes from the ready classifier, and is provisional.
-        `embeddings` are your own vectors, a row for each row of X, in place of the encoder's.
+        Belief comes from `y`, `labelled` or the model's `classifier`. With none of them it comes from the
+        ready classifier, and is provisional.
+
+        Parameters
+        ----------
+        X : the messages, as a list, array, Series or data frame.
+        y : each row's belief, as two-valued labels, or the name of such a column of X.
+        labelled : a file or data frame of texts and labels, to fine-tune a classifier on.
+        embeddings : your own vectors, a row for each row of X, in place of the encoder's.
         """
         if sum(source is not None for source in (y, labelled, self.classifier)) > 1:
             raise InputError(
@@ -111,10 +118,14 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         return self._adopt(folder, frame.index)
 
     def fit_predict(self, X: Any, y: Any = None, **arguments: Any) -> Int[np.ndarray, " rows"]:
+        """Takes `fit`'s arguments, and returns each row's archetype."""
         return self.fit(X, y, **arguments).labels_
 
     def predict(self, X: Any, y: Any = None, *, embeddings: Any = None) -> Int[np.ndarray, " rows"]:
-        """Each row's archetype, or -1 where it has nothing to read."""
+        """Returns the archetype of each message in X, or -1 where it has nothing to read.
+
+        X, `y` and `embeddings` are as in `fit`. A model that was fitted to `embeddings` needs them here too.
+        """
         index, rows, assigned = self._assigned(X, y, embeddings, classify=False)
         labels = np.full(len(index), -1)
         labels[rows] = assigned.archetypes
@@ -123,14 +134,14 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
     def transform(
         self, X: Any, y: Any = None, *, embeddings: Any = None
     ) -> Float[np.ndarray, "rows persona"]:
-        """Each row's persona vector, of length 1, or zeros where it has nothing to read."""
+        """Takes `predict`'s arguments. Returns persona vectors of length 1, or zeros for archetype -1."""
         index, rows, assigned = self._assigned(X, y, embeddings, classify=False)
         persona = np.zeros((len(index), assigned.persona.shape[1]), np.float32)
         persona[rows] = assigned.persona
         return persona
 
     def assign(self, X: Any, y: Any = None, *, embeddings: Any = None) -> pd.DataFrame:
-        """The results of `sibe assign`, with X's index."""
+        """Takes `predict`'s arguments. Returns each message's belief and archetype, with X's index."""
         index, rows, assigned = self._assigned(X, y, embeddings, classify=True)
         probabilities = pd.Series(assigned.probabilities)
         columns = {

@@ -45,7 +45,17 @@ def run(
 ) -> str:
     """Runs every stage. Returns the archetype table and the checks on it, as text.
 
-    With no source of belief it takes the workdir's classifier, or else the ready one.
+    Belief comes from `labelled`, `classifier` or `options.belief_column`. With none of them it comes from
+    the workdir's classifier, or else the ready one.
+
+    Args:
+        inputs: Files, folders or addresses of messages.
+        workdir: The folder for results. Those that are up to date are reused.
+        recipe: The settings, such as `Recipe("small", {"gnn.epochs": 50})`.
+        labelled: A file of texts and labels to fine-tune a classifier on.
+        classifier: A fine-tuned classifier's folder or hub name.
+        options: The columns to read, and the messages to keep.
+        embeddings: A .npy file with a vector for each message, in place of the encoder's.
     """
     sources = sum(source is not None for source in (labelled, classifier, options.belief_column))
     if sources > 1:
@@ -77,7 +87,7 @@ def run(
         if training is not None:
             _train_classifier(study, training)
         # With no archetypes to stand beside, the corpus and classifier are there for other commands at once.
-        if study.before is None or not study.before.is_finished:
+        if not publishing.shows_archetypes(study):
             publishing.save_unfinished(study)
         return published(study)
 

@@ -43,7 +43,10 @@ _TITLES = TITLES | {"unassigned_share": "unassigned", "own_keywords_c_v": "c_v, 
 
 
 def compare(workdir: str | Path, recipe: Recipe, narratives: str | Path | None = None) -> str:
-    """`narratives` is a table with the columns name and description, or "paper" for the paper's nine."""
+    """Scores the workdir's archetypes beside other methods and controls. Returns the tables, as text.
+
+    `narratives` is a table with the columns name and description, or "paper" for the paper's nine.
+    """
     references = None if narratives is None else _read_narratives(narratives)
     with opened(workdir, recipe) as study:
         prepare_stages(study, "report")

@@ -38,7 +38,10 @@ def distil(
     sample: int = SAMPLE,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> str:
-    """The student is the recipe's classifier, `small`'s unless one is named. It becomes the workdir's own."""
+    """Trains the workdir's classifier on `teacher`'s probabilities for `sample` of the messages.
+
+    The student is the recipe's classifier, or by default `small`'s. Returns how the two compare, as text.
+    """
     positive_column(find_checkpoint(teacher), options.positive_label)
     check_present(inputs)
     if recipe.name is None:

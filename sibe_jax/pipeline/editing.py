@@ -11,6 +11,8 @@ from sibe_jax.stages.edits import edits_of, keep_edits
 
 
 def rename(workdir: str | Path, names: Mapping[int, str]) -> str:
+    """Names archetypes, given as `{number: name}`. Returns the new archetype table, as text."""
+
     def change(edits: Edits, _sizes: list[int]) -> Edits:
         for number, name in names.items():
             edits = edits.renamed(number, name)
@@ -20,10 +22,12 @@ def rename(workdir: str | Path, names: Mapping[int, str]) -> str:
 
 
 def merge(workdir: str | Path, archetypes: Sequence[int], name: str | None = None) -> str:
+    """Joins the archetypes with these numbers. Returns the new archetype table, as text."""
     return _edit(workdir, lambda edits, _sizes: edits.merged(archetypes, name))
 
 
 def separate(workdir: str | Path, archetypes: Sequence[int]) -> str:
+    """Undoes the merges that made these archetypes. Returns the new archetype table, as text."""
     return _edit(workdir, lambda edits, sizes: edits.separated(archetypes, sizes))
 
 

@@ -31,7 +31,10 @@ def label(
     shots: int = SHOTS,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> str:
-    """Few-shot with `examples`, and otherwise zero-shot. A larger sample contains a smaller one."""
+    """Asks a language model to label `sample` of the messages, and writes a CSV file. Returns a summary.
+
+    The model sees `shots` of the labelled `examples`, if any. A larger sample contains a smaller one.
+    """
     output = Path(output)
     if output.exists():
         raise InputError(f"{output} exists, and may hold corrections: choose another name, or delete it.")

@@ -43,7 +43,11 @@ def leaderboard(
     shots: int = SHOTS,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> str:
-    """Without a `test` file, a fifth is held out. `balanced` takes so many texts, half from each class."""
+    """Trains or queries each of `models`, and scores all on the same texts. Returns the table, as text.
+
+    Without a `test` file, a fifth of `labelled` is held out. `balanced` trains on only so many texts, half
+    from each class.
+    """
     entries, seed = list(dict.fromkeys([FLOOR, *filter(None, map(str.strip, models))])), recipe.load().seed
     if endpoint is None and (queried := [entry for entry in entries if kind_of(entry)[0] in QUERIED]):
         raise InputError(f"{queried[0]} sends the test texts to a server: name it with --endpoint.")

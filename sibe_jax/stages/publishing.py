@@ -18,7 +18,7 @@ from sibe_jax.stages.profiles import PROFILES
 from sibe_jax.stages.report import REPORT
 from sibe_jax.stages.train import TRAIN
 from sibe_jax.store.outputs import files_of
-from sibe_jax.study import history
+from sibe_jax.study import files, history
 from sibe_jax.study.study import Study
 
 OUTPUTS = {"ingest": ingest.OUTPUTS, "finetune": finetune.OUTPUTS} | {
@@ -45,6 +45,11 @@ def check_free(study: Study, *stages: str) -> None:
             study.workdir.outputs.check_free(stage, OUTPUTS[stage])
 
     on_writer(check)
+
+
+def shows_archetypes(study: Study) -> bool:
+    """Whether the top of the workdir has any, up to date or not."""
+    return on_writer((study.workdir / files.MESSAGES).exists)
 
 
 def publish(study: Study) -> dict[str, Any]:

@@ -263,7 +263,12 @@ def test_a_classifier_outlasts_other_runs_upgrades_and_a_copy_of_its_model(
     assert capsys.readouterr().out.count("(current)") == 1
 
 
-def test_an_aborted_run_leaves_the_study_that_was_there(workdir, synthetic, tmp_path, monkeypatch):
+@pytest.mark.parametrize("out_of_date", [False, True])
+def test_an_aborted_run_leaves_the_study_that_was_there(
+    workdir, synthetic, tmp_path, monkeypatch, out_of_date
+):
+    if out_of_date:
+        sibe("embed", "--config.gnn.margin=0.5", workdir=workdir)
     before, other = (
         top_files(workdir),
         write(tmp_path / "other.csv", list(zip(range(60), synthetic.texts, synthetic.beliefs, strict=False))),
@@ -273,5 +278,7 @@ def test_an_aborted_run_leaves_the_study_that_was_there(workdir, synthetic, tmp_
         patch.setattr("sibe_jax.core.fit.train", interrupt)
         sibe("run", input=other, embeddings=tmp_path / "other.npy", belief_column="label", workdir=workdir)
     assert top_files(workdir) == before
+    if out_of_date:
+        sibe("cluster", workdir=workdir)
     sibe("rename", workdir=workdir, archetype=0, name="Still here")
     assert len(messages(workdir)) == 120
