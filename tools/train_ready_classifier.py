@@ -3,7 +3,8 @@
 Example: python tools/train_ready_classifier.py --data=DIR --config=multilingual --per_class=400
 
 DIR holds pan24/{en,es}_train.jsonl, flicc/fallacy_{train,val,test}.csv, argkp/arguments_train.csv,
-goemotions/test.tsv and model_written/conspiracy_pairs.csv. docs/belief.md says where they come from.
+goemotions/test.tsv, model_written/conspiracy_pairs.csv, banking77/test.csv and ubuntu_irc/messages.jsonl.gz.
+docs/belief.md says where they come from.
 """
 
 import collections
@@ -49,6 +50,8 @@ _SUBJECTS = {
     "ArgKP": _NOTHING,
     "GoEmotions": _NOTHING,
     "written pairs": _NOTHING,
+    "IRC": _NOTHING,
+    "Banking77": _NOTHING,
 }
 
 
@@ -60,6 +63,7 @@ class Source:
     # How many of the whole source's texts each one stands for.
     stands_for: Float[np.ndarray, " texts"]
     # Of all its texts together. A large source on one subject gets little, or it would teach that subject.
+    # One with no weight is only tested on.
     weight: float
 
     def without(self, pattern: str) -> "Source":
@@ -90,6 +94,8 @@ def load_sources(folder: Path, encoder: Encoder, per_class: int, spanish: bool) 
     pairs = pd.read_csv(folder / "model_written/conspiracy_pairs.csv")
     arguments = pd.read_csv(folder / "argkp/arguments_train.csv").argument.tolist()
     comments = pd.read_csv(folder / "goemotions/test.tsv", sep="\t", header=None)[0].tolist()
+    chat = pd.read_json(folder / "ubuntu_irc/messages.jsonl.gz", lines=True).text[::50].tolist()
+    questions = pd.read_csv(folder / "banking77/test.csv").text.tolist()
     theories, others = (read_messages(_WRITTEN / f"{name}.txt") for name in ("conspiratorial", "other"))
     return {
         **{f"PAN {x}": source(pan.text, pan.label, 600 / len(pans), per_class) for x, pan in pans.items()},
@@ -99,11 +105,14 @@ def load_sources(folder: Path, encoder: Encoder, per_class: int, spanish: bool) 
         "written": source(theories + others, [1] * len(theories) + [0] * len(others), 1100),
         "written pairs": source(pairs.text, pairs.label, 300),
         "everyday": ordinary(read_messages(EVERYDAY_FILE), 650),
+        "IRC": ordinary(chat, 0, 1000),
+        "Banking77": ordinary(questions, 0, 1000),
     }
 
 
 def train(sources: Sequence[Source], encoder: SentenceEncoder, cues: list[str]) -> ready.Ready:
     """With no `cues` it reads no words either, only vectors."""
+    sources = [source for source in sources if source.weight]
     texts = [text for source in sources for text in source.texts]
     vectors = unit_rows(np.concatenate([source.vectors for source in sources]))
     holders = collections.Counter(word for text in texts for word in set(ready.words_of(text)))
