@@ -12,9 +12,9 @@ from scipy import stats
 from sibe_jax import InputError, load_config
 from sibe_jax.analysis.report.tables import latex, markdown
 from sibe_jax.analysis.scoring.intervals import interval, paired_difference
+from sibe_jax.core import fit
 from sibe_jax.corpus import ReadOptions
 from sibe_jax.departures import CLASSIFIER_DEPARTURES
-from sibe_jax.experiments import sweep
 from sibe_jax.experiments.variants import clustering_variants, grid_variants, step_variants
 from sibe_jax.pipeline import commands
 from sibe_jax.pipeline.ablate import ablate
@@ -38,8 +38,8 @@ def workdir(fitted, tmp_path):
 
 @pytest.fixture
 def trainings(monkeypatch):
-    calls, train = [], sweep.train
-    monkeypatch.setattr(sweep, "train", lambda *a, **k: calls.append(a[1:3]) or train(*a, **k))
+    calls, train = [], fit.train
+    monkeypatch.setattr(fit, "train", lambda *a, **k: calls.append(a[3:5]) or train(*a, **k))
     return calls
 
 
