@@ -224,7 +224,7 @@ class MessageReader:
         if most > 9 * kept and not (kept and "text" in self._named):
             others = " or ".join(quoted(name) for name, count in self._other_texts.most_common(3))
             raise InputError(
-                f"{self.path}: the column {quoted(min(self.taken['text']))} is empty in "
+                f"{self.path}: the column {quoted(min(self.taken['text'], default='text'))} is empty in "
                 f"{'nearly ' * bool(kept)}every row, while {others} is not; "
                 "name the right one with --text_column."
             )
