@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from sibe_jax.analysis.languages import main_languages
-from sibe_jax.corpus import Corpus, ReadOptions, list_files, read_corpus
+from sibe_jax.corpus import Corpus, ReadOptions, clean, list_files, read_corpus
 from sibe_jax.corpus.records import EXPORTS_OWN, NO_TEXT
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log, log_reading
-from sibe_jax.store.disk import file_digest
+from sibe_jax.store.disk import file_digest, write_json
 from sibe_jax.store.results import Facts, Result
 from sibe_jax.study import files
 from sibe_jax.study.files import Index
@@ -97,7 +97,7 @@ def _write(out: Path, corpus: Corpus) -> Facts:
         for start in range(0, len(texts), BATCH_TEXTS):
             writer.write(pa.record_batch([texts[start : start + BATCH_TEXTS]], schema=schema))
     if corpus.sender_names:
-        _write_masked(out / files.MASKED, _Decoded(texts[: index.nodes]), corpus.sender_names)
+        _write_masked(out, texts[: index.nodes], corpus)
     arrays = {name: np.asarray(x) for name, x in dataclasses.asdict(index).items() if x is not None}
     files.save_arrays(out / files.INDEX, arrays)
     return _describe(corpus, index) | {"texts_digest": texts_digest(texts)}
@@ -113,12 +113,17 @@ class _Decoded(UserList):
         return map(bytes.decode, self.data)
 
 
-def _write_masked(path: Path, texts: Sequence[str], names: set[str]) -> None:
+def _write_masked(out: Path, texts: list[bytes], corpus: Corpus) -> None:
     from sibe_jax.analysis.privacy.mentions import mask_mentions
 
-    masked = mask_mentions(texts, names, main_languages(texts))
+    chats = corpus.table["chat"].unique().to_pylist()
+    both = _Decoded([*texts, *(clean(name).encode() for name in chats)])
+    masked = mask_mentions(both, corpus.sender_names, main_languages(both))
+    names = {name: masked.pop(place) for place, name in enumerate(chats, len(texts)) if place in masked}
+    write_json(out / files.MASKED_CHATS, names)
     schema = pa.schema({"node": pa.int64(), "text": pa.large_string()})
-    pyarrow.parquet.write_table(pa.table([list(masked), list(masked.values())], schema=schema), path)
+    table = pa.table([list(masked), list(masked.values())], schema=schema)
+    pyarrow.parquet.write_table(table, out / files.MASKED)
 
 
 def _describe(corpus: Corpus, index: Index) -> Facts:

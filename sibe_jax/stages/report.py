@@ -38,7 +38,7 @@ def contents_of(study: Study) -> "Contents":
     table = pyarrow.parquet.ParquetFile(study[CLUSTER] / files.MESSAGES).read(columns)
     chats = table["chat"].combine_chunks().dictionary_encode()
     messages = Messages(
-        chats.dictionary.to_pylist(),
+        files.masked_chat_names(corpus, chats.dictionary.to_pylist()),
         chats.indices.to_numpy(),
         table["date"].to_numpy().astype("datetime64[D]"),
         np.array(list(map(word_count, files.load_texts(corpus))))[index.text_of],

@@ -1,6 +1,7 @@
 """The files that several stages read, and their readers. Each reader takes the result that holds it."""
 
 import dataclasses
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,8 @@ from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.store.results import Result
 
 CORPUS, TEXTS, INDEX = "corpus.parquet", "texts.parquet", "index.npz"
-# The texts that mention a sender, with that name masked.
-MASKED = "masked.parquet"
+# The texts and chat names that mention a sender, with that name masked.
+MASKED, MASKED_CHATS = "masked.parquet", "masked_chats.json"
 ENCODED = "encoded.npz"
 BELIEFS = "beliefs.npy"
 EMBEDDED = "embedded.npz"
@@ -110,6 +111,11 @@ def load_masked_texts(corpus: Result) -> list[str]:
         for node, text in zip(masked["node"], masked["text"], strict=True):
             texts[node] = text
     return texts
+
+
+def masked_chat_names(corpus: Result, names: list[str]) -> list[str]:
+    masked = json.loads((corpus / MASKED_CHATS).read_bytes()) if MASKED_CHATS in corpus.digests else {}
+    return [masked.get(name, name) for name in names]
 
 
 def load_vectors(embedded: Result) -> Float[np.ndarray, "nodes width"]:

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sentence_transformers import SentenceTransformer
 
 from sibe_jax import ArchetypeModel, InputError
-from sibe_jax.stages.publishing import without_report
 from sibe_jax.store.workdir import Workdir
 from sibe_jax.study import files, history
 from tests.support.commands import QUICK, metrics, read, result, sibe, stages_run
@@ -21,12 +20,7 @@ from tests.support.hugging_face import assert_close, sentence_model
 CLS = {"pooling_mode_cls_token": True}
 SENDERS = ["Zoltana Quirk", "vexillo77", "Ада Вельц"]
 SETTINGS = {"precision": "float32", "gnn.epochs": 30, "embed.feature_weight": 0, "cluster.keywords": 40}
-
-
-@pytest.fixture(autouse=True)
-def no_report():
-    with without_report():
-        yield
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 @pytest.fixture

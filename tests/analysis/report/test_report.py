@@ -17,7 +17,7 @@ from sibe_jax.bin.sibe import main
 
 MARKUP = "</script><script>document.title=1</script><!-- {{7*7}} <b>@x $x$ \\input{x} 50% &amp;"
 NAME = "<i>$\\x$</i> {{7*7}} &_# المياه 渡轮"
-CHATS = ["=1+1", "<script>$\\x$ {{7*7}}", "مجموعة jane.roe@postbox.org", "Вода +65 9123 4567"]
+CHATS = ["=1+1", "<script>$\\x$ {{7*7}}", "مجموعة Quentin jane.roe@postbox.org", "Вода +65 9123 4567"]
 CONTACTS = "jane.roe@postbox.org +65 9123 4567 @donna_k t(.)me/secretclub 0x" + "5ab7" * 10 + " kikes"
 PRIVATE = re.compile("jane|postbox|9123 4567|donna|secretclub|Quentin|user777|5ab75ab7|kikes", re.IGNORECASE)
 
