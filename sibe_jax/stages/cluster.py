@@ -45,11 +45,13 @@ def load_scorer(study: Study) -> "Scorer":
 
 def _key(study: Study) -> tuple:
     inputs = corpus_of(study).digest, study.digests(BELIEFS, EMBED, TRAIN, TREE, CUT)
-    return inputs, edits_of(study).to_json(), study.config.cluster.keywords, study.config.seed
+    config = study.config
+    return inputs, edits_of(study).to_json(), config.cluster.keywords, config.report.show_slurs, config.seed
 
 
 def _build(study: Study, out: Path) -> Facts:
     from sibe_jax.analysis.archetype_table import archetype_table
+    from sibe_jax.analysis.privacy.slurs import veil_slurs
     from sibe_jax.analysis.scoring.scores import to_json
     from sibe_jax.core.archetypes.partition import margins
     from sibe_jax.core.vectors import centroids
@@ -67,10 +69,13 @@ def _build(study: Study, out: Path) -> Facts:
     from_column = study[BELIEFS].facts["source"] == "column"
     probabilities = index.message_beliefs(np.load(study[BELIEFS] / files.BELIEFS), from_column)
     scorer, readable = load_scorer(study), index.text_of < index.nodes
+    keywords = scorer.keywords(labels, count)
+    if not study.config.report.show_slurs:
+        keywords = [list(map(veil_slurs, words)) for words in keywords]
     rows = archetype_table(
         files.load_node_texts(corpus),
         labels,
-        scorer.keywords(labels, count),
+        keywords,
         index.text_of[readable],
         labels_of(probabilities[readable]),
         [archetype.name for archetype in edits.archetypes],

@@ -135,8 +135,8 @@ def stage_for(
     config, (model, max_length, outputs, pooling, prefix) = study.config, its_pass
     # Of a long text's windows, the one with the most of this label is taken.
     windows_by = positive_label if config.long_texts == "whole" and "logits" in outputs else None
-    reading = identity(study, model), max_length, outputs, config.precision, config.long_texts, windows_by
-    reading += tuple(reading_of(study, model, pooling, prefix).key)
+    reading = [identity(study, model), max_length, outputs, config.precision, config.long_texts, windows_by]
+    reading += reading_of(study, model, pooling, prefix).key
 
     def build(study: Study, out: Path) -> Facts:
         from sibe_jax.study.encoders import load_encoder, write_encoded

@@ -30,6 +30,7 @@ def test_names_are_masked():
         "Maria Lopez said so, and maria's right": "[name] said so, and [name]'s right",
         "ask LÓPEZ or Wei or Li": "ask [name] or [name] or [name]",
         "Will, are you there?": "[name], are you there?",
+        "Hope, it is late": "[name], it is late",
         "I agree with Will and Hope.": "I agree with [name] and [name].",
         "Will said it, thanks will": "[name] said it, thanks [name]",
         "Dr Hope Baker knows": "Dr [name] knows",

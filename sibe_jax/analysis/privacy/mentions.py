@@ -156,9 +156,8 @@ def _use(text: str, start: int, end: int, key: Key, form: Form) -> Use:
     before, written = text[max(0, start - _BEFORE) : start], text[start:end]
     is_distinctive, is_capitalised = form.needs == Use.ANY, written.istitle()
     if _CALLING.match(text, end) and (not before or _AFTER_A_FULL_STOP.search(before)):
-        return (
-            Use.ADDRESSED if is_distinctive or _SECOND_PERSON.search(text, end, end + _AFTER) else Use.OPENING
-        )
+        is_name = is_distinctive or (is_capitalised and key[0] in FIRST_NAMES)
+        return Use.ADDRESSED if is_name or _SECOND_PERSON.search(text, end, end + _AFTER) else Use.OPENING
     # An ordinary word must end the clause: "thanks, will do" greets nobody.
     if _GREETED.search(before) and (is_distinctive or _CLAUSE_END.match(text, end)):
         return Use.ADDRESSED

@@ -63,7 +63,8 @@ def _records(
             for place, name in enumerate(names):
                 if name in classes:
                     by_name = place == group or _needs_names(classes[name], options.positive_label)
-                    shown = dict(enumerate(classes[name] if by_name else range(len(classes[name]))))
+                    cells = classes[name] if by_name else range(len(classes[name]))
+                    shown: dict[int | None, Any] = dict(enumerate(cells))
                     columns[place] = [shown.get(cell) for cell in columns[place]]  # -1 is no label.
             for values in zip(*columns, strict=True):
                 number += 1

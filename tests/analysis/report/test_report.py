@@ -73,6 +73,7 @@ def test_an_empty_month_has_no_share_and_half_a_month_is_marked(finished, synthe
 
 def test_no_author_contact_or_local_path_is_published(finished):
     texts = published(finished)
+    texts["archetypes.csv"] = (finished / "archetypes.csv").read_text(encoding="utf-8")
     assert "[e-mail] [phone] [handle] [link] [account] k****" in texts["report.html"]
     assert "Content notice" in texts["report.html"] and "said [name]" in texts["report.html"]
     for name, text in texts.items():
