@@ -61,7 +61,8 @@ def test_a_file_can_build_on_a_recipe(tmp_path):
     path.write_text(
         "from sibe_jax import load_config\nget_config = lambda: load_config('small', {'seed': 3})"
     )
-    assert load_config(path, {"gnn.epochs": 1}) == load_config("small", {"seed": 3, "gnn.epochs": 1})
+    expected = load_config("small", {"seed": 3, "gnn.epochs": 1})
+    assert load_config(path, {"gnn.epochs": 1}).flat() == expected.flat()
 
 
 @pytest.mark.parametrize("source", [None, "", "get_config = dict"])

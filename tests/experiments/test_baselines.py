@@ -1,5 +1,7 @@
 """`sibe compare`."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from sibe_jax.pipeline.commands import Recipe
 from sibe_jax.pipeline.compare import compare
 from tests.support.commands import read
 
+pytestmark = pytest.mark.usefixtures("no_report")
 NARRATIVES = """Name;Description
 boats;The ferry crossing from the harbour pier.
 space;Rockets and satellites in orbit.
@@ -20,7 +23,7 @@ sport;A football match with a goal and a referee.
 
 
 @pytest.fixture(scope="module")
-def workdir(synthetic, tmp_path_factory):
+def workdir(synthetic, tmp_path_factory, no_report):
     folder = tmp_path_factory.mktemp("compare")
     options = ReadOptions(belief_column="label", group_column="theme")
     commands.run(
@@ -29,8 +32,12 @@ def workdir(synthetic, tmp_path_factory):
     return folder / "work"
 
 
-def test_every_method_and_control_is_scored(workdir, tmp_path):
+def test_every_method_and_control_is_scored(workdir, tmp_path, monkeypatch):
+    # Compiling UMAP takes a minute, and a short run of its plain Python a few seconds.
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     pytest.importorskip("bertopic")
+    umap = pytest.importorskip("umap")
+    monkeypatch.setattr(umap, "UMAP", functools.partial(umap.UMAP, n_epochs=50))
     (tmp_path / "narratives.csv").write_text(NARRATIVES)
     assert "Automatic matches" in compare(workdir, Recipe(), tmp_path / "narratives.csv")
     rows = {(row["method"], row["space"]): row for row in read(workdir / "comparison/methods.csv")}

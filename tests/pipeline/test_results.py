@@ -128,7 +128,7 @@ def test_an_output_replaces_only_an_unedited_one(workdir, inputs, tmp_path):
     for _ in range(2):
         sibe("assign", **flags)
     ours = output.read_text()
-    added_column, corrected = ours.replace("chat\n", "chat,notes\n", 1), ours.replace(",0.0,0,", ",0.0,1,", 1)
+    added_column, corrected = ours.replace("\n", ",notes\n", 1), ours.replace(",0.0,0,", ",0.0,1,", 1)
     for theirs in ("item,text,conspiratorial\nm1,ferry,1\n", added_column, corrected):
         output.write_text(theirs)
         with pytest.raises(SystemExit, match="may hold someone's work"):
