@@ -9,17 +9,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
+from scipy.special import expit
 
 from sibe_jax.analysis.findings.estimates import CodedShares
 from sibe_jax.analysis.findings.sampling import chances, draw
-from sibe_jax.analysis.findings.shares import Share, binomial, error_range
+from sibe_jax.analysis.findings.shares import ClassifierShares, Estimator, LabelShares, Shares, total
 from sibe_jax.analysis.report.tables import markdown
 
 # The paper's seven archetypes, scaled down.
 SIZES = (1250, 205, 750, 1280, 1000, 100, 5415)
+# The last is a channel of adverts: the classifier flags most of them, and none is conspiratorial.
+CHATS = (0.4, 0.25, 0.15, 0.1, 0.05, 0.05)
 VALIDATION_TEXTS = 200  # Of each class.
-CODED, RANGE, UNCORRECTED, ONE_RATE = "coded", "default range", "uncorrected", "one rate"
+CODED, RANGE, UNCORRECTED = "coded", "range", "uncorrected"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +30,11 @@ class Scenario:
     shares: tuple[float, ...] = (0.05, 0.3, 0.05, 0.2, 0.7, 0.05, 0.12)
     false_positives: tuple[float, ...] = (0.02, 0.3, 0.03, 0.15, 0.4, 0.01, 0.08)
     misses: tuple[float, ...] = (0.35, 0.1, 0.3, 0.15, 0.05, 0.4, 0.2)
-    per_archetype: int = 50
+    adverts: bool = True
+    # Whether the classifier is less sure where it is wrong, as most are. If not, the sample is misled.
+    doubts_errors: bool = True
+    size: int = 300
+    per_archetype: bool = False
     rounds: int = 1
     answered: float = 1.0
     copied: bool = False
@@ -37,86 +44,96 @@ class Scenario:
 
 SCENARIOS = {
     "error rates differ": Scenario(),
-    "error rates are equal": Scenario(false_positives=(0.14,) * 7, misses=(0.13,) * 7),
+    "error rates are equal": Scenario(false_positives=(0.14,) * 7, misses=(0.13,) * 7, adverts=False),
+    "sure of its errors": Scenario(doubts_errors=False),
     "shares of 0 to 3%": Scenario(shares=(0.0, 0.03, 0.002, 0.01, 0.02, 0.005, 0.01)),
-    "10 texts an archetype": Scenario(per_archetype=10),
-    "200 texts an archetype": Scenario(per_archetype=200),
+    "70 texts": Scenario(size=70),
+    "1,400 texts": Scenario(size=1400),
+    "50 texts an archetype": Scenario(size=50, per_archetype=True),
     "texts sent up to 500 times": Scenario(copied=True),
     "the same, half left blank": Scenario(copied=True, answered=0.5),
-    "two rounds of 25": Scenario(per_archetype=25, rounds=2),
+    "two rounds of 150": Scenario(size=150, rounds=2),
     "merged into 3 after coding": Scenario(edit="merge"),
     "recut into 14 after coding": Scenario(edit="recut"),
 }
 
 
-def one_rate(flagged: int, messages: int, confusion: Int[np.ndarray, "2 2"]) -> Share:
-    """Rogan and Gladen's correction, with the delta method's interval."""
-    sizes, share = confusion.sum(1), flagged / messages
-    false_rate, recall = rates = confusion[:, 1] / sizes
-    estimate = float(np.clip((share - false_rate) / (recall - false_rate), 0, 1))
-    variance = share * (1 - share) / messages + np.square([1 - estimate, estimate]) @ (
-        rates * (1 - rates) / sizes
-    )
-    half = 1.96 * variance**0.5 / (recall - false_rate)
-    return Share(estimate, max(estimate - half, 0), min(estimate + half, 1))
+def judged(shares: Shares, truth: Float[np.ndarray, " groups"]) -> Float[np.ndarray, "groups 3"]:
+    """For each group: whether its interval holds the truth, its width, and the estimate's error."""
+    covered = (shares.low - 1e-9 <= truth) & (truth <= shares.high + 1e-9)
+    return np.where(np.isnan(truth), np.nan, [covered, shares.high - shares.low, shares.share - truth]).T
 
 
-def trial(scenario: Scenario, random: np.random.Generator) -> Iterator[tuple[str, bool, Share, float]]:
-    """A new corpus and sample. Yields each method, whether of all archetypes, its interval, and the truth."""
+def trial(scenario: Scenario, random: np.random.Generator) -> Iterator[tuple[str, str, np.ndarray]]:
+    """A new corpus and sample. Yields each method, each way of grouping, and how its intervals did."""
     archetypes = np.repeat(np.arange(len(SIZES)), SIZES)
-    size = len(archetypes)
-    truth = random.random(size) < np.take(scenario.shares, archetypes)
+    size, chats = len(archetypes), random.choice(len(CHATS), len(archetypes), p=CHATS)
+    adverts = (chats == len(CHATS) - 1) & scenario.adverts
+    truth = (random.random(size) < np.take(scenario.shares, archetypes)) & ~adverts
     errors = np.where(
         truth, np.take(scenario.misses, archetypes), np.take(scenario.false_positives, archetypes)
     )
-    labels = (truth ^ (random.random(size) < errors)).astype(np.int64)
+    is_wrong = random.random(size) < np.where(adverts, 0.85, errors)
+    labels = (truth ^ is_wrong).astype(np.int64)
+    sureness = random.gamma(2, np.where(is_wrong == scenario.doubts_errors, 0.7, 1.5))
+    probabilities = expit((2 * labels - 1) * sureness)
     copies = np.minimum(random.zipf(2.2, size), 500) if scenario.copied else np.ones(size, np.int64)
-    # Validation texts come from this very corpus, which favours the methods that use them.
-    flagged = random.binomial(VALIDATION_TEXTS, [labels[~truth].mean(), labels[truth].mean()])
-    confusion = np.column_stack([VALIDATION_TEXTS - flagged, flagged])
 
     values, rounds, answered = np.full(size, np.nan), [], []
     for _ in range(scenario.rounds):
-        rounds.append(draw(archetypes, labels, copies, np.isnan(values), scenario.per_archetype, random))
+        wanted = np.isnan(values)
+        rounds.append(
+            draw(archetypes, probabilities, copies, wanted, scenario.size, random, scenario.per_archetype)
+        )
         answered.append(random.random(len(rounds[-1].drawn)) < scenario.answered)
         done = rounds[-1].drawn[answered[-1]]
         values[done] = truth[done]
-    if scenario.edit == "merge":
-        archetypes = archetypes % 3
-    elif scenario.edit == "recut":
+    archetypes, text_of = _edited(archetypes, scenario.edit, random), np.repeat(np.arange(size), copies)
+    # Validation texts come from this very corpus, which favours the range.
+    flagged = random.binomial(VALIDATION_TEXTS, [labels[~truth].mean(), labels[truth].mean()])
+    confusion = np.column_stack([VALIDATION_TEXTS - flagged, flagged])
+    uncorrected = LabelShares(labels[text_of], text_of)
+    methods: dict[str, Estimator] = {
+        CODED: CodedShares(values, chances(rounds, answered, copies), archetypes, labels, text_of),
+        RANGE: ClassifierShares(uncorrected, archetypes[text_of], text_of >= 0, confusion),
+        UNCORRECTED: uncorrected,
+    }
+    k = archetypes.max() + 1
+    groupings = {
+        "archetypes": (archetypes, k),
+        "corpus": (0 * chats, 1),
+        "chats": (chats, len(CHATS)),
+        "cells": (chats * k + archetypes, k * len(CHATS)),
+    }
+    for grouping, (of_texts, count) in groupings.items():
+        groups = of_texts[text_of]
+        true = total(groups, count, truth[text_of]) / np.where(sizes := total(groups, count), sizes, np.nan)
+        for method in methods if grouping == "archetypes" else [CODED]:
+            yield method, grouping, judged(methods[method].of(groups, count), true)
+
+
+def _edited(
+    archetypes: Int[np.ndarray, " texts"], edit: str, random: np.random.Generator
+) -> Int[np.ndarray, " texts"]:
+    if edit == "recut":
         # Each is halved, and a fifth of the texts go to any other.
+        size = len(archetypes)
         halves = 2 * archetypes + random.integers(2, size=size)
-        archetypes = np.where(random.random(size) < 0.2, random.integers(14, size=size), halves)
-    estimates = CodedShares(values, copies, chances(rounds, answered, copies), archetypes, labels)
-
-    for archetype in (*range(archetypes.max() + 1), None):
-        its = np.ones(size, bool) if archetype is None else archetypes == archetype
-        positives, messages = int(copies[its] @ labels[its]), int(copies[its].sum())
-        intervals = {
-            CODED: estimates.of(archetype),
-            RANGE: error_range(positives / messages, copies[its], confusion),
-            ONE_RATE: one_rate(positives, messages, confusion),
-            UNCORRECTED: binomial(positives, messages),
-        }
-        for method, interval in intervals.items():
-            yield method, archetype is None, interval, copies[its] @ truth[its] / messages
+        return np.where(random.random(size) < 0.2, random.integers(14, size=size), halves)
+    return archetypes % 3 if edit == "merge" else archetypes
 
 
-def simulate(scenario: Scenario, repeats: int, seed: int = 0) -> dict[tuple[str, bool], dict[str, float]]:
-    """By method, and whether of all archetypes: coverage, the worst archetype's, width and bias."""
+def simulate(scenario: Scenario, repeats: int, seed: int = 0) -> dict[tuple[str, str], dict[str, float]]:
+    """By method and grouping: coverage, the worst group's, width, bias, and the last group's bias."""
     random, results = np.random.default_rng(seed), defaultdict(list)
     for _ in range(repeats):
-        for method, overall, (share, low, high), truth in trial(scenario, random):
-            results[method, overall].append((low - 1e-9 <= truth <= high + 1e-9, high - low, share - truth))
+        for method, grouping, outcome in trial(scenario, random):
+            results[method, grouping].append(outcome)
     summaries = {}
-    for key, rows in results.items():
-        covered, width, bias = np.reshape(rows, (repeats, -1, 3)).mean(0).T
-        summaries[key] = {
-            "coverage": covered.mean(),
-            "worst": covered.min(),
-            "width": width.mean(),
-            "bias": bias.mean(),
-        }
+    for key, outcomes in results.items():
+        covered, width, bias = np.nanmean(outcomes, 0).T
+        summaries[key] = {"coverage": covered.mean(), "worst": covered.min(), "width": width.mean()}
+        summaries[key] |= {"bias": bias.mean(), "last bias": bias[-1]}
     return summaries
 
 
@@ -127,19 +144,17 @@ def main() -> None:
     flags, rows = parser.parse_args(), []
     for name, scenario in SCENARIOS.items():
         found = simulate(scenario, flags.repeats, flags.seed)
-        each, overall = found[CODED, False], found[CODED, True]
+        each = found[CODED, "archetypes"]
         rows.append(
             {
                 "corpus and sample": name,
-                "coded: archetypes": f"{each['coverage']:.1%}",
+                "archetypes": f"{each['coverage']:.1%}",
                 "worst": f"{each['worst']:.1%}",
-                "overall": f"{overall['coverage']:.1%}",
+                **{x: f"{found[CODED, x]['coverage']:.1%}" for x in ("corpus", "chats", "cells")},
                 "width": f"{100 * each['width']:.0f}",
                 "bias": f"{100 * each['bias']:+.1f}",
-                **{
-                    method: f"{found[method, False]['coverage']:.0%}"
-                    for method in (RANGE, ONE_RATE, UNCORRECTED)
-                },
+                "adverts": f"{100 * found[CODED, 'chats']['last bias']:+.0f}" if scenario.adverts else "",
+                **{x: f"{found[x, 'archetypes']['coverage']:.0%}" for x in (RANGE, UNCORRECTED)},
             }
         )
     print(markdown(rows))

@@ -22,7 +22,7 @@ HELP = {
     "input": "Message files or folders, separated by commas.",
     "workdir": "The folder for results. Finished stages in it are reused.",
     "output": "The CSV file to write.",
-    "labelled": "A file of texts and labels to fine-tune the classifier on.",
+    "labelled": "Files of texts and labels, or coded sheets, to fine-tune on, separated by commas.",
     "classifier": "A fine-tuned classifier: a folder, or a name on the Hugging Face hub.",
     "belief_column": "A two-valued column of the input that stands in for the classifier.",
     "group_column": "A column of true groups to score the archetypes against.",
@@ -86,6 +86,11 @@ def _at_home(value: Any) -> Any:
     return str(Path(value).expanduser()) if isinstance(value, str) and value.startswith("~/") else value
 
 
+def _paths(text: str) -> list[str]:
+    is_one_path = os.path.exists(text)  # noqa: PTH110 (Path.exists raises on a long list)
+    return [text] if is_one_path else [path for path in text.split(",") if path]
+
+
 class Arguments:
     """Parsed flags. One that the command doesn't have reads as None."""
 
@@ -97,8 +102,12 @@ class Arguments:
 
     @property
     def inputs(self) -> list[str]:
-        is_one_path = os.path.exists(self.input)  # noqa: PTH110 (Path.exists raises on a long list)
-        return [self.input] if is_one_path else [path for path in self.input.split(",") if path]
+        return _paths(self.input)
+
+    @property
+    def labelled_files(self) -> Any:
+        """A list, or None where the flag is optional and not given."""
+        return None if self.labelled is None else _paths(self.labelled) or [self.labelled]
 
     @property
     def recipe(self) -> "Recipe":

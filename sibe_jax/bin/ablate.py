@@ -14,7 +14,7 @@ def _act(flags: Arguments) -> str:
 
     tables = flags.tables.split(",") if flags.tables else [] if flags.grid else ["losses", "clustering"]
     seeds = flags.number("seeds", 5)
-    return ablate(flags.workdir, flags.recipe, tables, flags.grid, seeds, flags.labelled, flags.options)
+    return ablate(flags.workdir, flags.recipe, tables, flags.grid, seeds, flags.labelled_files, flags.options)
 
 
 COMMAND = Command(

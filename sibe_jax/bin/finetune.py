@@ -9,7 +9,7 @@ from sibe_jax.bin._command import HOSTS, LABELLED_ALONE, Arguments, Command
 def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline import commands
 
-    return commands.finetune(flags.labelled, flags.workdir, flags.recipe, flags.options)
+    return commands.finetune(flags.labelled_files, flags.workdir, flags.recipe, flags.options)
 
 
 COMMAND = Command(

@@ -12,7 +12,7 @@ def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline.leaderboard import SHOTS, leaderboard
 
     return leaderboard(
-        flags.labelled,
+        flags.labelled_files,
         flags.workdir,
         flags.models.split(","),
         flags.recipe,

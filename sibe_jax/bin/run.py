@@ -16,7 +16,7 @@ def _act(flags: Arguments) -> str:
         flags.inputs,
         flags.workdir,
         flags.recipe,
-        flags.labelled,
+        flags.labelled_files,
         flags.classifier,
         flags.options,
         flags.embeddings,

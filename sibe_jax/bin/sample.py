@@ -1,8 +1,9 @@
 """Exports a sample of messages for people to code.
 
-It is random within each archetype, and hides the classifier's labels. `sibe coded` reads it back.
+It is random, favours the texts that teach and measure most, and hides the classifier's labels.
+`sibe coded` reads it back.
 
-Example: sibe sample --workdir=runs/first --output=sample.xlsx --per_archetype=50
+Example: sibe sample --workdir=runs/first --output=sample.xlsx --size=300
 """
 
 from sibe_jax.bin._command import Arguments, Command
@@ -11,9 +12,8 @@ from sibe_jax.bin._command import Arguments, Command
 def _act(flags: Arguments) -> str:
     from sibe_jax.pipeline import coding
 
-    return coding.sample(
-        flags.workdir, flags.output, flags.number("per_archetype", coding.PER_ARCHETYPE, least=2)
-    )
+    size, per_archetype = (flags.number(name, 0, least=2) or None for name in ("size", "per_archetype"))
+    return coding.sample(flags.workdir, flags.output, per_archetype, size)
 
 
 COMMAND = Command(
@@ -22,7 +22,8 @@ COMMAND = Command(
     ["workdir", "output"],
     own_help={
         "output": "The .xlsx or .csv file to write. It must not exist yet.",
-        "per_archetype": "How many texts to draw from each archetype: 50 unless given.",
+        "size": "How many texts to draw: 300 unless given, which is about an hour's coding.",
+        "per_archetype": "In place of --size: draw this many from each archetype.",
     },
 )
 

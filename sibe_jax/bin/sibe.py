@@ -23,6 +23,7 @@ NAMES = (
     "merge",
     "sample",
     "coded",
+    "learn",
     "classify",
     "assign",
     "compare",

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sibe_jax.errors import InputError
 from sibe_jax.estimator import frames, storage
-from sibe_jax.pipeline import coding, editing, opening
+from sibe_jax.pipeline import coding, editing, learning, opening
 from sibe_jax.stages import publishing
 from sibe_jax.stages.report import REPORT, contents_of
 from sibe_jax.store.disk import replacing
@@ -29,16 +29,20 @@ class Findings:
     """Drawing the report takes longer than most of these, so only `report` does it."""
 
     def over_time(self, by_archetype: bool = False) -> pd.DataFrame:
-        """Returns each period's conspiratorial share, or each archetype's share of it, with its total."""
+        """Returns each period's conspiratorial share with its limits, or each archetype's within it."""
+        if (rows := self._table("archetypes_over_time" if by_archetype else "over_time")) is None:
+            raise InputError("There are no periods: the messages need a date column that spans two days.")
+        return pd.DataFrame(rows).set_index("period")
+
+    def by_chat(self, by_archetype: bool = False) -> pd.DataFrame:
+        """Returns the same as `over_time`, for each chat."""
+        return pd.DataFrame(self._table("archetypes_by_chat" if by_archetype else "chats")).set_index("chat")
+
+    def _table(self, name: str) -> list[dict[str, Any]] | None:
         from sibe_jax.analysis.report import exports
 
         with self._study() as study:
-            rows = exports.tables(contents_of(study)).get(
-                "archetypes_over_time" if by_archetype else "over_time"
-            )
-        if rows is None:
-            raise InputError("There are no periods: the messages need a date column that spans two days.")
-        return pd.DataFrame(rows).set_index("period")
+            return exports.tables(contents_of(study)).get(name)
 
     def figures(self) -> dict[str, "Figure"]:
         """Returns the report's Matplotlib figures, by name."""
@@ -56,14 +60,27 @@ class Findings:
             study.config = study.config.override({} if text is None else {"report.text": text})
             shutil.copyfile(study[REPORT] / "report.html", partial)
 
-    def sample(self, path: str | Path, per_archetype: int = coding.PER_ARCHETYPE) -> None:
-        """Writes a .csv or .xlsx sheet for people to code. Save the model afterwards: it holds the draw."""
-        coding.sample(self._root, Path(path).expanduser(), as_integer(per_archetype))
+    def sample(self, path: str | Path, per_archetype: int | None = None, *, size: int | None = None) -> None:
+        """Writes a .csv or .xlsx sheet for people to code. Save the model afterwards: it holds the draw.
+
+        It has `size` texts, 300 by default, or else `per_archetype` from each archetype.
+        """
+        counts = (None if count is None else as_integer(count) for count in (per_archetype, size))
+        coding.sample(self._root, Path(path).expanduser(), *counts)
 
     @publishing.without_report()
     def read_coded(self, *paths: str | Path, sheet: str | None = None, replace: bool = False) -> Self:
         """Reads the coders' copies of a `sample`, and corrects `prevalence_` by them."""
         coding.coded(self._root, [Path(path).expanduser() for path in paths], sheet, replace)
+        return self._refresh()
+
+    @publishing.without_report()
+    def learn(self, undo: bool = False) -> Self:
+        """Learns every message's belief from the coded answers. The archetypes stay as they are.
+
+        `advice_` then says whether another round is worth it. `undo` goes back to the first beliefs.
+        """
+        self.advice_ = " ".join(learning.learn(self._root, undo)[1].split())
         return self._refresh()
 
     @publishing.without_report()
@@ -111,7 +128,8 @@ class Findings:
         self.messages_, self.labels_ = messages, messages["archetype"].to_numpy(np.int64, copy=True)
         self.archetypes_ = _by_archetype(self.metrics_["archetypes"])
         self.n_archetypes_ = len(self.archetypes_)
-        self.prevalence_ = _by_archetype(self.metrics_["prevalence"]["rows"])
+        shares = _by_archetype(self.metrics_["prevalence"]["rows"])
+        self.prevalence_ = shares.astype(dict.fromkeys(("share", "low", "high"), float))
         self.prevalence_.attrs = {
             name: self.metrics_["prevalence"][name] for name in ("basis", "note", "agreement")
         }

@@ -78,6 +78,13 @@ def as_file(
             yield path
 
 
+def names_files(given: Any) -> bool:
+    """Whether it is a path or a list of some, and not a list of labels."""
+    if isinstance(given, list | tuple) and given:
+        return all(isinstance(x, str | Path) and (Path(x).suffix or Path(x).is_dir()) for x in given)
+    return isinstance(given, str | Path)
+
+
 def as_labelled_file(frame: pd.DataFrame, options: ReadOptions) -> contextlib.AbstractContextManager[Path]:
     """The text's column is its own, or X's if it has that one, or else one with a usual name."""
     shared = options.text_column if options.text_column in frame.columns else None

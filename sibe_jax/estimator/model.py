@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.corpus import ReadOptions, read_corpus
+from sibe_jax.corpus.labelled import LabelledFiles
 from sibe_jax.errors import InputError
 from sibe_jax.estimator import frames, storage
 from sibe_jax.estimator.findings import Findings
@@ -85,7 +86,7 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
         X: Any,
         y: Any = None,
         *,
-        labelled: pd.DataFrame | str | Path | None = None,
+        labelled: pd.DataFrame | LabelledFiles | None = None,
         embeddings: Any = None,
     ) -> Self:
         """Finds the archetypes of some messages, starting afresh, and returns the model.
@@ -110,8 +111,10 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
             messages = stack.enter_context(frames.as_file("X", frame, options, _FIT_ROLES, beliefs))
             if isinstance(labelled, pd.DataFrame):
                 labelled = stack.enter_context(frames.as_labelled_file(labelled, options))
-            elif not isinstance(labelled, str | Path | None):
-                raise InputError("labelled must be a file, or a data frame with the columns text and label.")
+            elif not (labelled is None or frames.names_files(labelled)):
+                raise InputError(
+                    "labelled must be a file, a list of files, or a data frame of text and label."
+                )
             classifier = None if self.classifier is None else str(self.classifier)
             vectors = stack.enter_context(frames.as_npy(embeddings, len(frame)))
             commands.run([messages], folder.path, self._recipe(), labelled, classifier, options, vectors)

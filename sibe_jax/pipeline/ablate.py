@@ -8,6 +8,7 @@ import numpy as np
 
 from sibe_jax.analysis.scoring.intervals import agreement
 from sibe_jax.corpus import Labelled, ReadOptions
+from sibe_jax.corpus.labelled import LabelledFiles
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.experiments import sweep_store
@@ -36,7 +37,7 @@ def ablate(
     tables: Sequence[str] = ("losses", "clustering"),
     grid: str | None = None,
     seeds: int = 5,
-    labelled: str | Path | None = None,
+    labelled: LabelledFiles | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> str:
     """Runs the `tables` and the `grid`, and returns them as text. The workdir's own results stay as they are.

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from sibe_jax.core.archetypes.partition import margins
+from sibe_jax.core.classifier.head import Readings
 from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.features.discourse import Encode, discourse_features
@@ -24,14 +25,16 @@ from sibe_jax.stages.embed import EMBED
 from sibe_jax.stages.encode import Pass, located_encoder_pass
 from sibe_jax.stages.graph import on_graph
 from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.stages.learned import learned_of, load_beliefs, load_head
 from sibe_jax.stages.train import TRAIN, load_persona
 from sibe_jax.stages.vectors import open_vectors, own_vectors, vectors_of_texts
+from sibe_jax.store.results import Result
 from sibe_jax.study import files
 from sibe_jax.study.config_files import may_load
 from sibe_jax.study.encoders import load_encoder, run_encoder
 from sibe_jax.study.files import Index
 from sibe_jax.study.indexing import column_beliefs, index_corpus
-from sibe_jax.study.judge import Judge
+from sibe_jax.study.judge import Judge, Judged, ready_judge
 from sibe_jax.study.models import check_unchanged, locate, located
 from sibe_jax.study.study import Study
 
@@ -68,9 +71,10 @@ class Assigner:
         self._encoders: dict[Pass, Encoder] = {}
 
     def follow_edits(self, study: Study) -> None:
-        """Reads the archetypes again, after they were renamed, merged or cut anew."""
+        """Reads the archetypes again, after they were renamed, merged or cut anew, and what was learned."""
         self._names = [row["name"] for row in study[CLUSTER].facts["archetypes"]]
         self._partition = files.load_arrays(study[CLUSTER] / files.PARTITION)
+        self._learned, self._shown = learned_of(study), load_beliefs(study)
 
     def __call__(
         self, corpus: Corpus, classify: bool = True, embeddings: str | Path | None = None
@@ -104,14 +108,21 @@ class Assigner:
         if len(new_nodes):
             # An unsigned persona is the same for either label; one label for all makes that exact.
             signs = labels_of(beliefs[new_nodes]) * (not unsigned)
-            vectors = self._embed(
-                new_texts[: len(new_nodes)], outputs, None if given is None else given[new_nodes]
-            )
+            plain = outputs(self._encoder_pass)[: len(new_nodes)] if given is None else given[new_nodes]
+            vectors = self._embed(new_texts[: len(new_nodes)], outputs, plain)
             persona[new_nodes] = found = self._fit.place(vectors, signs)
             centres, archetype_of = partition["centres"].astype(np.float64), partition["archetype_of"]
             found = found.astype(np.float64)
             labels[new_nodes] = archetype_of[squared_distances(found, centres).argmin(1)]
             margin[new_nodes] = margins(found, centres, labels[new_nodes], archetype_of)
+            # Only now, since the graph's signs are from before any learning.
+            if classify and index.beliefs is None and self._learned and self._has_judge:
+                beliefs[new_nodes], held = self._relabel(
+                    self._learned, new_texts, beliefs[new_nodes], plain, outputs
+                )
+                familiar[new_nodes] |= held
+        if index.beliefs is None:
+            beliefs[places >= 0], familiar[places >= 0] = (each[places[places >= 0]] for each in self._shown)
         archetypes, names = index.per_message(labels, -1), [*self._names, None]
         return Assigned(
             index.message_beliefs(beliefs, from_column=True),
@@ -161,12 +172,29 @@ class Assigner:
         return getattr(run_encoder(self._encoders[its_pass], texts, [output], config, label), output)
 
     def _embed(
-        self, texts: Sequence[str], outputs: Outputs, given: Float[np.ndarray, "texts width"] | None
+        self, texts: Sequence[str], outputs: Outputs, plain: Float[np.ndarray, "texts width"]
     ) -> Float[np.ndarray, "texts joined"]:
         """What the embed stage would have made of these cleaned texts, with which `outputs` begin."""
-        plain = outputs(self._encoder_pass)[: len(texts)] if given is None else given
         features = discourse_features(texts, located(self._study).embed, self._by_request(outputs))
         return enrich(join(plain, features, self._config.embed), self._mean)[0]
+
+    def _relabel(
+        self,
+        learned: Result,
+        texts: Sequence[str],
+        own: Float[np.ndarray, " nodes"],
+        plain: Float[np.ndarray, "nodes width"],
+        outputs: Outputs,
+    ) -> Judged:
+        """What `sibe learn` would have made of the first of these texts, whose classifier gave `own`."""
+        (head, region), opinions = load_head(learned), np.empty((len(own), 0))
+        for name in learned.facts["starts_from"]:
+            opinion = own
+            if name == "ready":
+                judge = ready_judge(self._study.config, functools.partial(locate, self._study))
+                opinion = judge(texts, self._by_request(outputs)).probabilities[: len(own)]
+            opinions = np.column_stack([opinions, opinion])
+        return Judged(head.probabilities(Readings(texts[: len(own)], plain, opinions)), region.holds(plain))
 
     def _by_request(self, outputs: Outputs) -> Encode:
         """Asks for vectors by the model's located name, so that a saved model makes them only once."""

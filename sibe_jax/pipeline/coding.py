@@ -21,6 +21,7 @@ from sibe_jax.analysis.findings.sheets import (
 )
 from sibe_jax.analysis.privacy import for_readers
 from sibe_jax.analysis.report.tables import markdown
+from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.corpus import list_files
 from sibe_jax.corpus.columns import normal_name
 from sibe_jax.corpus.records import quoted
@@ -31,22 +32,28 @@ from sibe_jax.pipeline.commands import Paths, published
 from sibe_jax.stages.cluster import CLUSTER
 from sibe_jax.stages.codebook import Codebook
 from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.stages.learned import best_guess
 from sibe_jax.stages.prevalence import PREVALENCE
 from sibe_jax.study import files
 from sibe_jax.study.study import Study
 
-PER_ARCHETYPE = 50
+# About an hour's coding.
+SIZE = 300
 # Two people hardly ever agree on every one of this many texts.
 _TOO_MANY_TO_MATCH = 50
 
 
-def sample(workdir: str | Path, output: str | Path, per_archetype: int = PER_ARCHETYPE) -> str:
+def sample(
+    workdir: str | Path, output: str | Path, per_archetype: int | None = None, size: int | None = None
+) -> str:
     """Draws among the texts not yet coded. Until answers are read, the same call gives the same sheet."""
     output = Path(output)
     if output.suffix.lower() not in (".csv", ".xlsx"):
         raise InputError(f"--output must be a .csv or .xlsx file, not {output}.")
-    if per_archetype < 2:
-        raise InputError("--per_archetype must be at least 2, one for each belief label.")
+    if size is not None and per_archetype is not None:
+        raise InputError("Give --size or --per_archetype, not both.")
+    if (count := next(each for each in (size, per_archetype, SIZE) if each is not None)) < 2:
+        raise InputError(f"A sample's size must be at least 2, not {count}.")
     if taken := [path for path in sheet_files(output) if path.exists()]:
         raise InputError(f"{taken[0]} exists, and may hold someone's coding: choose another --output.")
     with opening.finished(workdir) as study:
@@ -59,11 +66,13 @@ def sample(workdir: str | Path, output: str | Path, per_archetype: int = PER_ARC
             wanted[book.coded(question, unchanged_only=True, unsure=0).texts] = False
         if not wanted.any():
             raise InputError("Every text has been coded: there is nothing left to sample.")
+        guess, by_archetype = best_guess(study, book.coded(BELIEF).texts), per_archetype is not None
         # Another design gets other random numbers, since rounds are weighted as independent.
-        state = hashlib.sha256(np.stack([frame.archetypes, frame.labels, wanted]).astype("<i8").tobytes())
-        random = np.random.default_rng([study.config.seed, per_archetype, *state.digest()])
-        most = min(per_archetype, len(wanted))
-        design = draw(frame.archetypes, frame.labels, frame.copies, wanted, most, random)
+        state = hashlib.sha256(np.stack([frame.archetypes, labels_of(guess), wanted]).astype("<i8").tobytes())
+        random = np.random.default_rng([study.config.seed, count, by_archetype, *state.digest()])
+        design = draw(
+            frame.archetypes, guess, frame.copies, wanted, min(count, len(wanted)), random, by_archetype
+        )
         show_slurs = study.config.report.show_slurs
         shown = (shareable_row(row, show_slurs) for row in study[CLUSTER].facts["archetypes"])
         about = [{"archetype": row["name"], "keywords": row["keywords"]} for row in shown]
@@ -93,7 +102,8 @@ def coded(workdir: str | Path, inputs: Paths, sheet: str | None = None, replace:
         _check(readings, book, replace)
         lines = [_store(book, *reading) for reading in readings]
         lines += _compare_coders(book)
-        return "\n".join([*lines, "", *_fit_table(study), published(study)])
+        then = f"To have every message's belief learn from the answers, run: sibe learn --workdir={workdir}"
+        return "\n".join([*lines, "", *_fit_table(study), published(study), then])
 
 
 def _sources(paths: Sequence[Path], sheet: str | None, book: Codebook) -> list[tuple[str, str]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from sibe_jax.analysis.report.summary import run_summary
 from sibe_jax.analysis.report.tables import markdown
 from sibe_jax.corpus import Labelled, ReadOptions, list_files
+from sibe_jax.corpus.labelled import LabelledFiles
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
@@ -38,7 +39,7 @@ def run(
     inputs: Paths,
     workdir: str | Path,
     recipe: Recipe,
-    labelled: str | Path | None = None,
+    labelled: LabelledFiles | None = None,
     classifier: str | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
     embeddings: str | Path | None = None,
@@ -121,7 +122,7 @@ def ingest(
 
 
 def finetune(
-    labelled: str | Path, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS
+    labelled: LabelledFiles, workdir: str | Path, recipe: Recipe, options: ReadOptions = DEFAULT_OPTIONS
 ) -> str:
     """Trains the classifier. Returns each epoch's scores, as text."""
     check_rerun(recipe, "finetune", "finetune")

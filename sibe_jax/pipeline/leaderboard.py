@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from sibe_jax.analysis.findings.sheets import read_with_sheets
 from sibe_jax.analysis.labelling.endpoint import Endpoint
 from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.core.classifier.splits import balanced_rows, split
-from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
+from sibe_jax.corpus import Labelled, ReadOptions
+from sibe_jax.corpus.labelled import LabelledFiles, named
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.experiments.classifiers import SCORES, classifier_scores
@@ -33,7 +35,7 @@ _OUTPUTS = ("leaderboard.csv", "leaderboard.md", "leaderboard.tex", "predictions
 
 
 def leaderboard(
-    labelled: str | Path,
+    labelled: LabelledFiles,
     workdir: str | Path,
     models: Sequence[str],
     recipe: Recipe,
@@ -79,15 +81,15 @@ def leaderboard(
 
 
 def _split(
-    labelled: str | Path, test: str | Path | None, balanced: int | None, seed: int, options: ReadOptions
+    labelled: LabelledFiles, test: str | Path | None, balanced: int | None, seed: int, options: ReadOptions
 ) -> tuple[Labelled, Labelled]:
-    everything = read_labelled(labelled, options)
+    everything = read_with_sheets(labelled, options)
     log_reading(everything.columns, everything.dropped, {})
     if test is None:
         rows, held_rows = split(everything.labels, TEST_SHARE, seed)
         held = everything.take(held_rows)
     else:
-        held = read_labelled(test, options)
+        held = read_with_sheets(test, options)
         log_reading(held.columns, held.dropped, {})
         unseen = set(everything.texts) - set(held.texts)
         rows = np.flatnonzero([text in unseen for text in everything.texts])
@@ -97,7 +99,7 @@ def _split(
         if (most := 2 * np.bincount(everything.labels[rows], minlength=2).min()) < balanced:
             raise InputError(f"--balanced is {balanced}, but the texts outside the test set allow {most}.")
         rows = rows[np.sort(balanced_rows(everything.labels[rows], balanced, seed))]
-    check_classes(f"the training part of {shown(labelled)}", everything.labels[rows])
+    check_classes(f"the training part of {named(labelled)}", everything.labels[rows])
     return everything.take(rows), held
 
 

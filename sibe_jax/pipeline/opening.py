@@ -21,7 +21,7 @@ from sibe_jax.study.study import FINETUNED, State, Study
 # What `--rerun` takes, in the order that they run.
 STAGES = (
     *("ingest", "languages", "finetune", "encode", "beliefs", "embed", "graph", "train", "tree", "cut"),
-    *("cluster", "prevalence", "words", "profiles", "report"),
+    *("learned", "cluster", "prevalence", "words", "profiles", "report"),
 )
 _NO_CHANGES = Recipe()
 

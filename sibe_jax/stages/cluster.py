@@ -12,11 +12,12 @@ from jaxtyping import Bool, Float, Int
 from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.parallel.memory import GIB
 from sibe_jax.settings import Config
-from sibe_jax.stages.beliefs import BELIEFS, load_familiar
+from sibe_jax.stages.beliefs import BELIEFS
 from sibe_jax.stages.cut import CUT
 from sibe_jax.stages.edits import edits_of
 from sibe_jax.stages.embed import EMBED
 from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.stages.learned import belief_source, learned_of, load_beliefs
 from sibe_jax.stages.train import TRAIN
 from sibe_jax.stages.tree import TREE
 from sibe_jax.store.results import Facts, Result
@@ -44,9 +45,10 @@ def load_scorer(study: Study) -> "Scorer":
 
 
 def _key(study: Study) -> tuple:
+    config, learned = study.config, learned_of(study)
     inputs = corpus_of(study).digest, study.digests(BELIEFS, EMBED, TRAIN, TREE, CUT)
-    config = study.config
-    return inputs, edits_of(study).to_json(), config.cluster.keywords, config.report.show_slurs, config.seed
+    settings = config.cluster.keywords, config.report.show_slurs, config.seed
+    return inputs, learned and learned.digest, edits_of(study).to_json(), settings
 
 
 def _build(study: Study, out: Path) -> Facts:
@@ -66,8 +68,8 @@ def _build(study: Study, out: Path) -> Facts:
     for name, embedding in z.items():
         np.save(out / f"{name}.npy", index.per_message(embedding, 0))
 
-    from_column = study[BELIEFS].facts["source"] == "column"
-    probabilities = index.message_beliefs(np.load(study[BELIEFS] / files.BELIEFS), from_column)
+    judged = load_beliefs(study)
+    probabilities = index.message_beliefs(judged.probabilities, belief_source(study) == "column")
     scorer, readable = load_scorer(study), index.text_of < index.nodes
     keywords = scorer.keywords(labels, count)
     if not study.config.report.show_slurs:
@@ -81,7 +83,7 @@ def _build(study: Study, out: Path) -> Facts:
         [archetype.name for archetype in edits.archetypes],
     )
     write_csv(out / "archetypes.csv", columns_of(rows), rows)
-    familiar = load_familiar(study)[index.text_of]
+    familiar = judged.familiar[index.text_of]
     _write_messages(out, corpus, probabilities, familiar, labels, margin, [row["name"] for row in rows])
 
     own = scorer.space(z["persona"])

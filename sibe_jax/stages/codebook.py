@@ -3,15 +3,17 @@
 import base64
 import dataclasses
 import hashlib
+import itertools
 import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
+from sibe_jax.analysis.findings import agreement
 from sibe_jax.analysis.findings.sampling import Round, chances
-from sibe_jax.stages.beliefs import BELIEFS
+from sibe_jax.corpus.labelled import MODEL_MARK, models_among
 from sibe_jax.stages.cluster import load_labels
 from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.store.disk import key_of, read_record
@@ -29,13 +31,12 @@ class Frame:
     texts: list[str]
     copies: Int[np.ndarray, " texts"]
     archetypes: Int[np.ndarray, " texts"]
-    labels: Int[np.ndarray, " texts"]
 
     @classmethod
     def load(cls, study: Study) -> "Frame":
         corpus = corpus_of(study)
-        copies, labels = files.load_index(corpus).counts, files.load_node_labels(corpus, study[BELIEFS])
-        return cls(files.load_node_texts(corpus), copies, load_labels(study).astype(np.int64), labels)
+        copies = files.load_index(corpus).counts
+        return cls(files.load_node_texts(corpus), copies, load_labels(study).astype(np.int64))
 
     def identity(self) -> str:
         """Of the content, so that it outlasts a new order of rows or a new version of Parquet."""
@@ -53,6 +54,26 @@ class Coded:
     texts: Int[np.ndarray, " coded"]
     answers: Float[np.ndarray, "coded coders"]
     chances: Float[np.ndarray, " texts"]
+
+    @property
+    def is_person(self) -> Bool[np.ndarray, " coders"]:
+        return np.array([not coder.startswith(MODEL_MARK) for coder in self.coders], bool)
+
+    @property
+    def is_model_labelled(self) -> Bool[np.ndarray, " coded"]:
+        return np.isnan(self.answers[:, self.is_person]).all(1)
+
+    @property
+    def models(self) -> list[str]:
+        """Those whose answers count."""
+        counts = ~np.isnan(self.answers[self.is_model_labelled]).all(0)
+        return models_among(itertools.compress(self.coders, counts))
+
+    @property
+    def verdicts(self) -> Float[np.ndarray, " coded"]:
+        """A model's answer counts only where no person gave one."""
+        counts = self.is_person | self.is_model_labelled[:, None]
+        return agreement.verdicts(np.where(counts, self.answers, np.nan))
 
 
 class Codebook:
@@ -77,7 +98,9 @@ class Codebook:
             self.items_of_other_corpora.update(record["items"])
             return
         strata = np.frombuffer(zlib.decompress(base64.b64decode(record["strata"])), "<i2")
-        self._rounds[name] = Round(strata, np.array(record["rates"]), np.array(record["drawn"]))
+        # Format 1 had a level for each label.
+        levels = record.get("levels", 2)
+        self._rounds[name] = Round(strata, np.array(record["rates"]), np.array(record["drawn"]), levels)
         self.items |= {item: (name, row) for row, item in enumerate(record["items"])}
 
     def add_sheet(self, design: Round) -> list[str]:
@@ -89,6 +112,7 @@ class Codebook:
             "items": [f"m{key[:8]}-{row + 1:04d}" for row in range(len(design.drawn))],
             "drawn": design.drawn.tolist(),
             "rates": design.rates.tolist(),
+            "levels": design.levels,
             "strata": base64.b64encode(zlib.compress(strata)).decode(),
         }
         if _SHEET + key not in self._rounds:

@@ -3,88 +3,121 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
 from sibe_jax.analysis.findings import agreement
 from sibe_jax.analysis.findings.estimates import CodedShares
 from sibe_jax.analysis.findings.sheets import BELIEF, FIT
-from sibe_jax.stages.codebook import Codebook, Coded, Frame
-
-Row = dict[str, Any]
-
-
-def add_coding(facts: dict[str, Any], book: Codebook, source: str) -> None:
-    """Puts estimates from the coded samples in place of those in the prevalence stage's `facts`."""
-    frame, rows = book.frame, facts["rows"]
-    belief, fit = book.coded(BELIEF), book.coded(FIT, unchanged_only=True)
-    measures = _between_coders(belief, "") | _between_coders(fit, " on fit")
-    if len(belief.texts):
-        shares = _fill(rows, ("share", "low", "high", "coded"), belief, frame)
-        measures |= _against_labels(
-            belief, frame, shares, "classifier" if source == "classifier" else "belief column"
-        )
-        coders = "one coder" if len(belief.coders) == 1 else f"{len(belief.coders)} coders"
-        facts["basis"] = "coded"
-        facts["note"] = (
-            f"The share is estimated from a stratified random sample of {len(belief.texts):,} texts, coded"
-            f" by {coders}, and counts every copy of a text. Its 95% interval covers sampling error, whatever"
-            f" the {source}'s errors are in each archetype. It takes the coders' majority as true, and a tie"
-            " as half."
-        )
-        if unknown := sum(not row["coded"] for row in rows):
-            facts["note"] += f" Archetypes with no coded text ({unknown}) have an interval of 0 to 100%."
-    if len(fit.texts):
-        _fill(rows, ("fit_share", "fit_low", "fit_high", "rated"), fit, frame)
-        rated = [row.pop("rated") for row in rows]
-        for row, count in zip(rows, [*rated[:-1], min(rated)], strict=True):
-            if not count:
-                row.update(fit_share=None, fit_low=None, fit_high=None)
-        facts["note"] += (
-            " Fit is the share of messages that coders would say fit their archetype, with a 95% interval."
-        )
-    if outdated := len(book.coded(FIT).texts) - len(fit.texts):
-        facts["note"] += (
-            f" The fit ratings of {outdated:,} texts are set aside, as their archetypes have changed."
-        )
-    if aside := book.set_aside():
-        facts["note"] += (
-            f" {aside:,} coded texts are kept but not used: they were sampled before the corpus changed."
-        )
-    facts["agreement"] = {name: value for name, value in measures.items() if value is not None} or None
+from sibe_jax.core.classifier.labels import labels_of
+from sibe_jax.core.classifier.scores import confusion_scores
+from sibe_jax.stages.codebook import Codebook, Coded
+from sibe_jax.stages.learned import held_out
+from sibe_jax.study.study import Study
 
 
-def _fill(rows: list[Row], names: tuple[str, ...], coded: Coded, frame: Frame) -> CodedShares:
-    """Sets each row's estimate, its two limits and its number of coded texts, under `names`."""
-    values = np.full(len(frame.copies), np.nan)
-    values[coded.texts] = agreement.verdicts(coded.answers)
-    shares = CodedShares(values, frame.copies, coded.chances, frame.archetypes, frame.labels)
-    counts = np.bincount(frame.archetypes[coded.texts], minlength=len(rows)).tolist()
-    for row in rows:
-        archetype = None if row["archetype"] == "all" else row["archetype"]
-        count = len(coded.texts) if archetype is None else counts[archetype]
-        row.update(zip(names, (*shares.of(archetype), count), strict=True))
-    return shares
+class Corrections:
+    def __init__(self, study: Study, book: Codebook, text_of: Int[np.ndarray, " messages"]) -> None:
+        """`text_of` is for the messages that have an archetype."""
+        self._book, self._text_of = book, text_of
+        self._belief, self._fit = book.coded(BELIEF), book.coded(FIT, unchanged_only=True)
+        probabilities = held_out(study, self._belief.texts)
+        self._labels = None if probabilities is None else labels_of(probabilities)
+        self.belief = self._estimator(self._belief, self._labels)
+        self.fit = self._estimator(self._fit, self._labels)
+
+    def _estimator(self, coded: Coded, labels: Int[np.ndarray, " texts"] | None) -> CodedShares | None:
+        if not len(coded.texts):
+            return None
+        archetypes = self._book.frame.archetypes
+        values = np.full(len(archetypes), np.nan)
+        values[coded.texts] = coded.verdicts
+        labels = np.zeros_like(archetypes) if labels is None else labels
+        return CodedShares(values, coded.chances, archetypes, labels, self._text_of)
+
+    def facts(self, source: str) -> dict[str, Any]:
+        """The `sample` and the `agreement` of the prevalence stage's facts."""
+        belief, sample = self._belief, None
+        measures = _between_coders(belief, "") | _between_coders(self._fit, " on fit")
+        if self.belief:
+            sample = {
+                "texts": len(belief.texts),
+                "positives": int((belief.verdicts == 1).sum()),
+                "model_labelled": int(belief.is_model_labelled.sum()),
+                "models": belief.models,
+                **self._test_labels(self.belief),
+            }
+            if sample["confusion"]:
+                measures |= _against_labels(sample["confusion"], source, bool(belief.models))
+        return {
+            "sample": sample,
+            "agreement": {name: x for name, x in measures.items() if x is not None} or None,
+        }
+
+    def _test_labels(self, estimator: CodedShares) -> dict[str, Any]:
+        """The corpus's estimated messages as [[tn, fp], [fn, tp]], or the reason for having none."""
+        if self._labels is None:
+            return {"confusion": None, "untested": "it was trained on those very texts"}
+        labels = self._labels[self._text_of]
+        shares, messages = estimator.of(labels, 2), np.bincount(labels, minlength=2)
+        if ((shares.coded == 0) & (messages > 0)).any():
+            return {"confusion": None, "untested": "every coded text has the same label from it"}
+        positives = messages * np.nan_to_num(shares.share)
+        return {"confusion": [(messages - positives).tolist(), positives.tolist()]}
+
+    def note(self, source: str) -> str:
+        """How the corrected shares were found."""
+        belief = self._belief
+        people, by_model = int(belief.is_person.sum()), int(belief.is_model_labelled.sum())
+        note = f"The share is estimated from a random sample of {len(belief.texts):,} texts, "
+        if by_model:
+            note += f"{'all' if by_model == len(belief.texts) else f'{by_model:,}'} of them model-labelled"
+            note += f" by {' and '.join(belief.models)}"
+        else:
+            note += f"coded by {'one coder' if people == 1 else f'{people} coders'}"
+        truth = (
+            "the model's labels as true, which they may not be"
+            if by_model
+            else "the coders' majority as true"
+        )
+        return (
+            f"{note}, and counts every copy of a text. Its 95% interval covers sampling error, whatever the"
+            f" {source}'s errors are. It takes {truth}."
+        )
+
+    def remarks(self) -> str:
+        """On fit, and on answers that no longer count."""
+        note = ""
+        if self.fit:
+            note += " Fit is the share of messages that coders would say fit their archetype."
+        if outdated := len(self._book.coded(FIT).texts) - len(self._fit.texts):
+            note += f" The fit ratings of {outdated:,} texts are set aside, as their archetypes have changed."
+        if aside := self._book.set_aside():
+            note += (
+                f" {aside:,} coded texts are kept but not used: they were sampled before the corpus changed."
+            )
+        return note
 
 
 def _between_coders(coded: Coded, subject: str) -> dict[str, float | None]:
+    answers = coded.answers[:, coded.is_person]
     name, kappa = (
-        ("Cohen's", agreement.cohen_kappa) if len(coded.coders) == 2 else ("Fleiss'", agreement.fleiss_kappa)
+        ("Cohen's", agreement.cohen_kappa) if answers.shape[1] == 2 else ("Fleiss'", agreement.fleiss_kappa)
     )
     return {
-        f"{name} kappa between coders{subject}": kappa(coded.answers),
-        f"Agreement between coders{subject}": agreement.observed_agreement(coded.answers),
+        f"{name} kappa between coders{subject}": kappa(answers),
+        f"Agreement between coders{subject}": agreement.observed_agreement(answers),
     }
 
 
-def _against_labels(coded: Coded, frame: Frame, shares: CodedShares, source: str) -> dict[str, float | None]:
-    verdicts = agreement.verdicts(coded.answers)
-    pairs = np.column_stack([verdicts, frame.labels[coded.texts]])[verdicts != 0.5]
-    precision, flagged = shares.of(label=1).share, np.average(frame.labels, weights=frame.copies)
-    # Each needs coded texts of both labels to be more than a guess.
-    known, overall = np.ptp(frame.labels[coded.texts]) > 0, shares.of().share
+def _against_labels(confusion: list[list[float]], source: str, by_model: bool) -> dict[str, float | None]:
+    """For the corpus, since the sample has more than its share of doubtful texts."""
+    scores, table = confusion_scores(confusion), np.array(confusion)
+    labels, judges = "classifier" if source == "classifier" else "belief column", "coders"
+    judges = "the model-labelled sample" if by_model else judges
+    has_flags, has_positives = table[:, 1].any(), table[1].any()
     return {
-        f"Cohen's kappa of coders with the {source}": agreement.cohen_kappa(pairs),
-        f"Precision of the {source} in the corpus": precision if known else None,
-        f"Recall of the {source} in the corpus": float(precision * flagged / overall)
-        if known and overall
-        else None,
+        f"Cohen's kappa of {judges} with the {labels}": agreement.kappa_of(table),
+        f"Precision of the {labels} in the corpus": scores["precision"] if has_flags else None,
+        f"Recall of the {labels} in the corpus": scores["recall"] if has_positives else None,
+        f"MCC of the {labels} in the corpus": scores["mcc"] if has_flags and has_positives else None,
     }

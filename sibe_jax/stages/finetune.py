@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
+from sibe_jax.analysis.findings.sheets import read_with_sheets
 from sibe_jax.core.classifier.familiar import ENOUGH_TEXTS, Familiar, Region
 from sibe_jax.core.classifier.labels import VALIDATION_FILE
 from sibe_jax.core.classifier.sentence_encoder import SentenceEncoder
@@ -14,13 +15,15 @@ from sibe_jax.core.encoders.architecture import Architecture
 from sibe_jax.core.encoders.downloads import CacheMiss
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.core.features.affect import HEADS_MAX_LENGTH
-from sibe_jax.corpus import Labelled, ReadOptions, read_labelled, shown
+from sibe_jax.corpus import Labelled, ReadOptions
+from sibe_jax.corpus.labelled import LabelledFiles, named
 from sibe_jax.errors import InputError
 from sibe_jax.parallel import hosts
 from sibe_jax.parallel.progress import log, log_columns, log_dropped
 from sibe_jax.settings import Config
 from sibe_jax.stages.encode import encoder_pass
 from sibe_jax.store.results import Facts, Result
+from sibe_jax.study import files
 from sibe_jax.study.costs import Cost, Machine, mean_flop, transformer_rate
 from sibe_jax.study.models import identity, locate
 from sibe_jax.study.study import FINETUNED, Stage, Study
@@ -55,6 +58,7 @@ def stage_for(labelled: Labelled, teacher: str | None = None) -> Stage:
         # A student knows no more than its teacher did, whatever texts it was shown.
         familiar = Familiar.load(find_checkpoint(teacher).folder) if teacher else familiar_to(study, labelled)
         facts = _train(study, out, labelled, study.partial(stage), study.curves(stage))
+        np.save(out / files.LABELLED, files.fingerprints(labelled.texts))
         if familiar and hosts.is_writer():
             familiar.save(out / "classifier")
         return facts
@@ -63,11 +67,11 @@ def stage_for(labelled: Labelled, teacher: str | None = None) -> Stage:
     return stage
 
 
-def read_for_training(study: Study, path: str | Path, options: ReadOptions) -> Labelled:
-    """Checks the labelled file and the model, ahead of any long work."""
-    labelled = read_labelled(path, options)
+def read_for_training(study: Study, paths: LabelledFiles, options: ReadOptions) -> Labelled:
+    """Checks the labelled files and the model, ahead of any long work."""
+    labelled = read_with_sheets(paths, options)
     log_columns(labelled.columns, "The labelled file's columns")
-    check_classes(shown(path), labelled.labels)
+    check_classes(named(paths), labelled.labels)
     check_trainable(study)
     return labelled
 

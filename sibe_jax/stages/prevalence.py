@@ -2,12 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
-from sibe_jax.analysis.findings.shares import binomial, error_range
-from sibe_jax.core.classifier.labels import VALIDATION_FILE, positive_column
+from sibe_jax.analysis.findings.shares import ClassifierShares, Estimator, LabelShares, total
+from sibe_jax.core.classifier.labels import VALIDATION_FILE, labels_of, positive_column
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.writer import on_writer
@@ -15,6 +16,7 @@ from sibe_jax.stages.beliefs import BELIEFS
 from sibe_jax.stages.cluster import CLUSTER, load_labels
 from sibe_jax.stages.codebook import RECORDS, Codebook
 from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.stages.learned import belief_source, learned_of, load_beliefs
 from sibe_jax.store.disk import file_digest
 from sibe_jax.store.results import Facts
 from sibe_jax.store.rows import columns_of, write_csv
@@ -22,39 +24,113 @@ from sibe_jax.study import files
 from sibe_jax.study.models import locate
 from sibe_jax.study.study import FINETUNED, Stage, Study
 
+if TYPE_CHECKING:
+    from sibe_jax.stages.corrected import Corrections
+
 Confusion = list[list[int]]
 Row = dict[str, Any]
 _ADVICE = " For corrected shares, have people code a sample: see `sibe sample`."
 _UNCORRECTED = "The share is the classifier's: that of the messages it flags, not corrected for its errors."
 _MODEL_LABELLED = (
     f"{_UNCORRECTED} It was trained on model-labelled texts, so its errors against people's judgement are"
-    f" unknown, and no range can be given.{_ADVICE}"
+    " unknown, and no range can be given."
 )
 
 
+class Evidence(NamedTuple):
+    """What is known of the messages that have an archetype."""
+
+    archetypes: Int[np.ndarray, " messages"]
+    familiar: Bool[np.ndarray, " messages"]
+    corrections: "Corrections | None"
+    # The best there is, and which that is: "coded", "classifier" or "column".
+    estimator: Estimator
+    basis: str
+
+
+def evidence_of(study: Study) -> Evidence:
+    index, judged, source = files.load_index(corpus_of(study)), load_beliefs(study), belief_source(study)
+    placed = index.text_of < index.nodes
+    text_of = index.text_of[placed]
+    archetypes, familiar = load_labels(study).astype(np.int64)[text_of], judged.familiar[text_of]
+    corrections = None
+    if study.workdir.record_names(RECORDS) and (book := Codebook(study)).readings:
+        from sibe_jax.stages.corrected import Corrections
+
+        corrections = Corrections(study, book, text_of)
+        if corrections.belief:
+            return Evidence(archetypes, familiar, corrections, corrections.belief, "coded")
+    labels = labels_of(index.message_beliefs(judged.probabilities, source == "column"))[placed]
+    estimator: Estimator
+    estimator = labelled = LabelShares(
+        labels, text_of, None if index.authors is None else index.authors[placed]
+    )
+    if source == "classifier":
+        estimator = ClassifierShares(labelled, archetypes, familiar, _validation(study)["validation"])
+    return Evidence(archetypes, familiar, corrections, estimator, source)
+
+
 def _key(study: Study) -> tuple:
-    workdir = study.workdir
+    workdir, learned = study.workdir, learned_of(study)
     coding = on_writer(
         lambda: [file_digest(workdir / f"stages/{name}.json") for name in workdir.record_names(RECORDS)]
     )
-    return study[CLUSTER].digest, study[BELIEFS].facts["source"], measured_error(study), coding
+    results = corpus_of(study).digest, study.digests(CLUSTER, BELIEFS), learned and learned.digest
+    return results, _validation(study), coding
 
 
 def _build(study: Study, out: Path) -> Facts:
-    confusion, models = measured_error(study)
-    # Agreement with another model says nothing of how often either is right.
-    agreement, confusion = (confusion, None) if models else (None, confusion)
-    source = study[BELIEFS].facts["source"]
-    facts = _uncoded(study, study[CLUSTER].facts["archetypes"], source, confusion)
-    if agreement:
-        facts |= {"note": _MODEL_LABELLED, "model_labelled": {"models": models, "confusion": agreement}}
-    if study.workdir.record_names(RECORDS) and (book := Codebook(study)).readings:
-        from sibe_jax.stages.corrected import add_coding
-
-        add_coding(facts, book, source)
-    rows = [{**row, "basis": facts["basis"]} for row in facts["rows"]]
-    write_csv(out / "prevalence.csv", columns_of(rows), rows)
+    evidence, source, learned = evidence_of(study), belief_source(study), learned_of(study)
+    rows, corrections = _rows(study[CLUSTER].facts["archetypes"], evidence), evidence.corrections
+    facts = {
+        "rows": rows,
+        "basis": evidence.basis,
+        "source": source,
+        "not_measured": sum(row["share"] is None for row in rows[:-1]),
+        "unfamiliar_share": float(1 - evidence.familiar.mean()),
+        "learned": learned and learned.facts,
+        **_validation(study),
+        **(corrections.facts(source) if corrections else {"sample": None, "agreement": None}),
+    }
+    facts["note"] = _note(facts, corrections) + (corrections.remarks() if corrections else "")
+    table = [{**row, "basis": "not measured" if row["share"] is None else evidence.basis} for row in rows]
+    write_csv(out / "prevalence.csv", columns_of(table), table)
     return facts
+
+
+def _rows(archetypes: list[Row], evidence: Evidence) -> list[Row]:
+    """One for each archetype, and a last for the whole corpus."""
+    groupings = (evidence.archetypes, len(archetypes)), (np.zeros_like(evidence.archetypes), 1)
+
+    def estimates(estimator: Estimator) -> list[Row]:
+        return [row for grouping in groupings for row in estimator.of(*grouping).rows()]
+
+    totals = {name: sum(row[name] for row in archetypes) for name in ("messages", "conspiratorial")}
+    described = [*archetypes, {"archetype": "all", "name": "All", **totals}]
+    familiar = np.concatenate([total(*grouping, evidence.familiar) for grouping in groupings]).tolist()
+    fits = [{"coded": 0}] * len(described)
+    if evidence.corrections and evidence.corrections.fit:
+        fits = estimates(evidence.corrections.fit)
+        # The whole corpus has a fit only if every archetype has.
+        fits[-1]["coded"] = min(fit["coded"] for fit in fits)
+    return [
+        {name: each[name] for name in ("archetype", "name", "messages")}
+        | {"classifier_share": each["conspiratorial"] / each["messages"], **estimate}
+        | {f"fit_{name}": fit[name] if fit["coded"] else None for name in ("share", "low", "high")}
+        | {"familiar_share": its_familiar / each["messages"]}
+        for each, estimate, fit, its_familiar in zip(
+            described, estimates(evidence.estimator), fits, familiar, strict=True
+        )
+    ]
+
+
+def _validation(study: Study) -> dict[str, Any]:
+    """The classifier's errors on its labelled file. They say nothing of a head that was learned since."""
+    confusion, models = (None, []) if learned_of(study) else measured_error(study)
+    # Agreement with another model says nothing of how often either is right.
+    if confusion and models:
+        return {"validation": None, "model_labelled": {"models": models, "confusion": confusion}}
+    return {"validation": confusion}
 
 
 def measured_error(study: Study) -> tuple[Confusion | None, list[str]]:
@@ -81,41 +157,42 @@ def measured_error(study: Study) -> tuple[Confusion | None, list[str]]:
     return (confusion if positive else np.flip(confusion)).tolist(), models
 
 
-def _uncoded(study: Study, archetypes: list[Row], source: str, confusion: Confusion | None) -> dict[str, Any]:
-    copies, labels = files.load_index(corpus_of(study)).counts, load_labels(study)
-    totals = {name: sum(row[name] for row in archetypes) for name in ("messages", "conspiratorial")}
-    rows = []
-    for each in [*archetypes, {"archetype": "all", "name": "All", **totals}]:
-        share = each["conspiratorial"] / each["messages"]
-        low = high = None
-        if source == "column":
-            _, low, high = binomial(each["conspiratorial"], each["messages"])
-        elif confusion is not None:
-            its_copies = copies if each["archetype"] == "all" else copies[labels == each["archetype"]]
-            _, low, high = error_range(share, its_copies, confusion)
-        row = {name: each[name] for name in ("archetype", "name", "messages")}
-        row |= {"classifier_share": share, "share": share, "low": low, "high": high, "coded": 0}
-        rows.append(row | dict.fromkeys(("fit_share", "fit_low", "fit_high")))
-    note = _uncoded_note(source, confusion)
-    return {"rows": rows, "basis": source, "note": note, "agreement": None, "validation": confusion}
-
-
-def _uncoded_note(source: str, confusion: Confusion | None) -> str:
-    if source == "column":
+def _note(facts: Facts, corrections: "Corrections | None") -> str:
+    missing, archetypes = facts["not_measured"], len(facts["rows"]) - 1
+    if corrections and corrections.belief:
+        unknown = f" Archetypes with no coded text ({missing}) are not measured." * bool(missing)
+        return corrections.note(facts["source"]) + unknown
+    if facts["source"] == "column":
         return (
             "The share is that of the messages which the belief column marks, with a 95% binomial (Wilson)"
-            " interval. The interval takes the column's labels as true and the messages as independent."
+            " interval. The interval takes the column's labels as true, and is wider where many messages are"
+            " copies of one text or come from few authors."
         )
-    if confusion is None:
+    if missing == archetypes:
         return (
-            f"{_UNCORRECTED} This classifier came with no measured error, so no range can be given.{_ADVICE}"
+            "No share is measured: the classifier has not been tested on messages like these. What it flags"
+            f" is provisional, and may be far off.{_ADVICE}"
         )
-    (true_0, false_1), (false_0, true_1) = confusion
+    note = _error_note(facts)
+    if missing:
+        note += (
+            f" In {missing} of the {archetypes} archetypes most messages are unlike those that it was tested"
+            " on. These are not measured, and their flags count in no other share."
+        )
+    return note + _ADVICE
+
+
+def _error_note(facts: Facts) -> str:
+    if "model_labelled" in facts:
+        return _MODEL_LABELLED
+    if facts["validation"] is None:
+        return f"{_UNCORRECTED} This classifier came with no measured error, so no range can be given."
+    (true_0, false_1), (false_0, true_1) = facts["validation"]
     return (
         f"{_UNCORRECTED} In validation it flagged {false_1} of {true_0 + false_1} other texts, and missed"
-        f" {false_0} of {false_0 + true_1} conspiratorial ones. The range holds the true share if the"
-        " classifier errs no more often in that archetype than those counts allow (their 95% limits). It may"
-        f" err more on some subjects, or on messages unlike its training texts.{_ADVICE}"
+        f" {false_0} of {false_0 + true_1} conspiratorial ones. The range holds the true share if it errs no"
+        " more often on the archetype's familiar messages than those counts allow (their 95% limits),"
+        " whatever the unfamiliar ones are. It may err more on some subjects."
     )
 
 
@@ -123,6 +200,6 @@ PREVALENCE = Stage(
     "prevalence",
     _key,
     _build,
-    code=("stages.prevalence", "stages.codebook", "stages.corrected"),
+    code=("stages.prevalence", "stages.codebook", "stages.corrected", "stages.learned"),
     outputs=("prevalence.csv",),
 )

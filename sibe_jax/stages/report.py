@@ -14,7 +14,9 @@ from sibe_jax.stages.beliefs import BELIEFS
 from sibe_jax.stages.cluster import CLUSTER, load_labels
 from sibe_jax.stages.embed import EMBED
 from sibe_jax.stages.ingest import corpus_of
+from sibe_jax.stages.learned import load_beliefs
 from sibe_jax.stages.metrics import metrics_of
+from sibe_jax.stages.prevalence import PREVALENCE, evidence_of
 from sibe_jax.stages.train import TRAIN, load_persona
 from sibe_jax.stages.tree import TREE
 from sibe_jax.store.results import Facts
@@ -44,6 +46,7 @@ def contents_of(study: Study) -> "Contents":
         np.array(list(map(word_count, files.load_texts(corpus))))[index.text_of],
         table["belief"].to_numpy(),
         table["archetype"].to_numpy(),
+        evidence_of(study).estimator,
     )
     sources = Sources(
         _reported(study),
@@ -51,7 +54,7 @@ def contents_of(study: Study) -> "Contents":
         files.load_masked_texts(corpus),
         index.counts,
         load_labels(study),
-        np.load(study[BELIEFS] / files.BELIEFS)[: index.nodes],
+        load_beliefs(study).probabilities[: index.nodes],
         load_persona(study),
         files.load_array(study[EMBED] / files.EMBEDDED, "features"),
         np.load(study[TREE] / files.TREE),
@@ -103,7 +106,11 @@ def _cost(size: Size, _config: Config, _machine: Machine) -> Cost:
 
 REPORT = Stage(
     "report",
-    key=lambda study: (study.digests(CLUSTER, BELIEFS, EMBED, TRAIN, TREE), _reported(study)),
+    key=lambda study: (
+        study.digests(CLUSTER, BELIEFS, EMBED, TRAIN, TREE),
+        study[PREVALENCE].key,
+        _reported(study),
+    ),
     build=_build,
     code=("stages.report",),
     outputs=("report.html", "figures", "tables"),

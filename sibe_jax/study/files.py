@@ -1,7 +1,9 @@
 """The files that several stages read, and their readers. Each reader takes the result that holds it."""
 
 import dataclasses
+import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ CORPUS, TEXTS, INDEX = "corpus.parquet", "texts.parquet", "index.npz"
 MASKED, MASKED_CHATS = "masked.parquet", "masked_chats.json"
 ENCODED = "encoded.npz"
 BELIEFS = "beliefs.npy"
+# The fingerprints of the texts that a classifier was trained on.
+LABELLED = "labelled.npy"
 EMBEDDED = "embedded.npz"
 GRAPH = "graph.npz"
 WEIGHTS, EMBEDDINGS, LOSSES = "sibegnn.npz", "embeddings.npz", "losses.csv"
@@ -66,6 +70,11 @@ class Index:
         """Spreads one value a node over the messages."""
         padded = np.concatenate([values, np.full((1, *values.shape[1:]), unreadable, values.dtype)])
         return padded[np.minimum(self.text_of, self.nodes)]
+
+
+def fingerprints(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
+    """A number by which each text is known again in another corpus or file."""
+    return np.frombuffer(b"".join(hashlib.blake2b(x.encode(), digest_size=8).digest() for x in texts), "<i8")
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:

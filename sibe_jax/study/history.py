@@ -10,7 +10,7 @@ from sibe_jax.study.study import State
 
 _CURRENT, _FINISHED = "run", "studies/"
 # What is made from the archetypes, in seconds or minutes. The rest is what a study is known by.
-DERIVED = ("cluster", "prevalence", "words", "profiles", "metrics", "report")
+DERIVED = ("learned", "cluster", "prevalence", "words", "profiles", "metrics", "report")
 
 
 def current(workdir: Workdir) -> State | None:

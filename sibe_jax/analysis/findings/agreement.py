@@ -18,20 +18,25 @@ def observed_agreement(answers: Float[np.ndarray, "texts coders"]) -> float | No
 
 def cohen_kappa(answers: Float[np.ndarray, "texts 2"]) -> float | None:
     both = answers[~np.isnan(answers).any(1)]
-    return _kappa(both, *both.mean(0)) if len(both) else None
+    pairs = np.bincount((both @ [2, 1]).astype(int), minlength=4)
+    return kappa_of(pairs.reshape(2, 2)) if len(both) else None
+
+
+def kappa_of(confusion: Float[np.ndarray, "2 2"]) -> float | None:
+    """Cohen's, from how many texts got each pair of answers."""
+    shares = confusion / confusion.sum()
+    by_chance = shares.sum(0) @ shares.sum(1)
+    return None if by_chance == 1 else float((shares.trace() - by_chance) / (1 - by_chance))
 
 
 def fleiss_kappa(answers: Float[np.ndarray, "texts coders"]) -> float | None:
     """Texts may have different numbers of answers."""
     yes, count = _tallies(answers)
-    return _kappa(answers, *[np.mean(yes / count)] * 2) if len(count) else None
+    if (observed := observed_agreement(answers)) is None or (share := np.mean(yes / count)) in (0, 1):
+        return None
+    return float(1 - (1 - observed) / (2 * share * (1 - share)))
 
 
 def _tallies(answers: Float[np.ndarray, "texts coders"]) -> tuple[np.ndarray, np.ndarray]:
     yes, count = (answers == 1).sum(1), (~np.isnan(answers)).sum(1)
     return yes[count > 1], count[count > 1]
-
-
-def _kappa(answers: Float[np.ndarray, "texts coders"], first: float, second: float) -> float | None:
-    observed, by_chance = observed_agreement(answers), first * second + (1 - first) * (1 - second)
-    return None if observed is None or by_chance == 1 else float((observed - by_chance) / (1 - by_chance))

@@ -13,6 +13,7 @@ from sibe_jax.core.classifier.labels import DEFINITION
 from sibe_jax.corpus.columns import normal_name
 from sibe_jax.corpus.formats.delimited import read_delimited
 from sibe_jax.corpus.formats.workbooks import read_xlsx
+from sibe_jax.corpus.labelled import MODEL_MARK, SOURCE_COLUMN, Labelled, LabelledFiles, Vote, read_labelled
 from sibe_jax.corpus.labels import parse_labels
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import Record, as_text, quoted
@@ -26,6 +27,7 @@ _HEADINGS = {
     BELIEF: re.compile(r"\bconspiratorial\b"),
     FIT: re.compile(r"\bfits?( its)?( archetype)?\b"),
 }
+_ITEM = re.compile(r"m[0-9a-f]{8}-\d{4,}")
 _UNSURE = ("?", "-", "na", "n/a", "unsure")
 _MOST_CELL_CHARACTERS = 16_000  # Excel holds 32,767 UTF-16 units, and an emoji takes two.
 INSTRUCTIONS = f"""\
@@ -41,6 +43,7 @@ no if not.
 2. Then read the archetype's name and keywords. Under "fits_archetype", write yes if the message is about \
 that subject or tells that story, whichever side it takes, and no if not.
 
+The first question matters more, and you may leave the second blank on every row.
 Write ? only where you can't tell, for example if you can't read the language.
 If you can't finish, work from the top and leave the rest blank.
 Don't skip hard messages: that biases the result.
@@ -145,27 +148,61 @@ def _coded_rows(path: Path, sheet: str | None) -> list[Row]:
 
 
 def read_answers(path: Path, coder: str, sheet: str | None = None) -> list[Answer]:
-    """The coder is named in the question's heading, or in a column "coder", or else is `coder`."""
-    answers = []
-    for place, item, cells in _coded_rows(path, sheet):
-        named = next((normal_name(cell) for name, cell in cells if normal_name(name) == "coder"), "")
-        seen: Counter[tuple[str, str]] = Counter()
-        for heading, cell in cells:
-            words = " ".join(re.findall(r"[^\W_]+", heading.casefold()))
-            if question := next((name for name, pattern in _HEADINGS.items() if pattern.search(words)), None):
-                name = normal_name(_HEADINGS[question].sub("", words)) or named or coder
-                seen[question, name] += 1
-                # Columns pasted side by side share a heading.
-                name += f"_{seen[question, name]}" * (seen[question, name] > 1)
-                if as_text(cell).strip():
-                    answers.append(
-                        Answer(place, item.casefold(), name, question, _value(cell, place, heading))
-                    )
-        if not seen:
-            raise InputError(f"{path}: no column is named {BELIEF!r} or {FIT!r}; put the headings back.")
+    """The coder is named in the question's heading, in a column "coder" or "labelled_by", or is `coder`."""
+    answers = [answer for row in _coded_rows(path, sheet) for answer in _answers_in(path, row, coder)]
     if not answers:
         raise InputError(f"{path}: nothing is filled in under {BELIEF!r} or {FIT!r}; give the coded copy.")
     return answers
+
+
+def read_with_sheets(paths: LabelledFiles, options: ReadOptions) -> Labelled:
+    """Labelled files, any of which may be a coded sheet."""
+    sheet, encoding = options.labelled_sheet or options.sheet, options.labelled_encoding or options.encoding
+    return read_labelled(paths, options, lambda path: _votes_in(path, sheet, encoding))
+
+
+def _votes_in(path: Path, sheet: str | None, encoding: str | None) -> list[Vote] | None:
+    """A coded sheet's answers on belief, with their texts. None for any other kind of file."""
+    try:
+        is_table = path.suffix.lower() in (".csv", ".xlsx") and path.is_file()
+        rows = _coded_rows(path, sheet) if is_table else []
+    except InputError:
+        return None
+    if not any(_ITEM.fullmatch(item.casefold()) for _, item, _ in rows):
+        return None
+    votes = []
+    for row in read_rows(path, "item", "put the headings back", sheet, encoding=encoding):
+        texts = [as_text(cell) for name, cell in row[2] if normal_name(name) == "text"]
+        if not texts:
+            raise InputError(f"{path}: this coded sheet has no column named 'text'; put it back.")
+        votes += [
+            Vote(texts[0], answer.value, answer.coder)
+            for answer in _answers_in(path, row, "")
+            if answer.question == BELIEF and answer.value is not None
+        ]
+    if not votes:
+        raise InputError(f"{path}: nothing is filled in under {BELIEF!r}; give the coded copy.")
+    return votes
+
+
+def _answers_in(path: Path, row: Row, coder: str) -> Iterator[Answer]:
+    place, item, cells = row
+    names = [as_text(cell).strip() for name, cell in cells if normal_name(name) in ("coder", SOURCE_COLUMN)]
+    model = next((name[len(MODEL_MARK) :] for name in names if name.casefold().startswith(MODEL_MARK)), None)
+    named = next(filter(None, map(normal_name, names)), coder)
+    seen: Counter[tuple[str, str]] = Counter()
+    for heading, cell in cells:
+        words = " ".join(re.findall(r"[^\W_]+", heading.casefold()))
+        if question := next((name for name, pattern in _HEADINGS.items() if pattern.search(words)), None):
+            name = normal_name(_HEADINGS[question].sub("", words)) or named
+            name = name if model is None else MODEL_MARK + model.strip()
+            seen[question, name] += 1
+            # Columns pasted side by side share a heading.
+            name += f"_{seen[question, name]}" * (seen[question, name] > 1)
+            if as_text(cell).strip():
+                yield Answer(place, item.casefold(), name, question, _value(cell, place, heading))
+    if not seen:
+        raise InputError(f"{path}: no column is named {BELIEF!r} or {FIT!r}; put the headings back.")
 
 
 def _value(cell: Any, place: str, heading: str) -> int | None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
-from scipy import sparse
 
+from sibe_jax.analysis.findings.shares import Estimator, Shares
 from sibe_jax.analysis.privacy import mask_chat
 from sibe_jax.analysis.report.wording import shortened
 
@@ -26,6 +26,25 @@ class Messages:
     beliefs: Int[np.ndarray, " messages"]
     # -1 where there is nothing to read.
     archetypes: Int[np.ndarray, " messages"]
+    # For the messages that have an archetype.
+    estimator: Estimator
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """Each archetype within each group, where it has messages."""
+
+    groups: Int[np.ndarray, " cells"]
+    archetypes: Int[np.ndarray, " cells"]
+    messages: Int[np.ndarray, " cells"]
+    estimates: Shares
+    k: int
+
+    def grid(self, values: np.ndarray, groups: int, empty: float = np.nan) -> Float[np.ndarray, "groups k"]:
+        """The cells' `values`, for the first `groups` groups."""
+        grid, kept = np.full((groups, self.k), empty, float), self.groups < groups
+        grid[self.groups[kept], self.archetypes[kept]] = values[kept]
+        return grid
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,14 +55,17 @@ class Breakdown:
     messages: Int[np.ndarray, " groups"]
     readable: Int[np.ndarray, " groups"]
     conspiratorial: Int[np.ndarray, " groups"]
-    archetypes: sparse.csr_array
+    estimates: Shares
+    cells: Cells
 
     @property
-    def shares(self) -> Float[np.ndarray, " groups"]:
+    def labelled_shares(self) -> Float[np.ndarray, " groups"]:
+        """By each message's own label, uncorrected."""
         return self.conspiratorial / np.where(self.readable, self.readable, np.nan)
 
     def archetype_shares(self, most: int | None = None) -> Float[np.ndarray, "groups archetypes"]:
-        return self.archetypes[:most].toarray() / np.where(self.readable, self.readable, np.nan)[:most, None]
+        counts = self.cells.grid(self.cells.messages, len(self.names[:most]), 0)
+        return counts / np.where(self.readable, self.readable, np.nan)[:most, None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +97,8 @@ def by_chat(messages: Messages, k: int, show_slurs: bool = False) -> Chats:
     masked = (mask_chat(messages.chat_names[chat], show_slurs) for chat in order)
     names = _told_apart([shortened(name, _LONGEST_CHAT_NAME) for name in masked])
     words = np.bincount(groups, messages.words).astype(np.int64)
-    return Chats(names, *_counts(messages, groups, len(order), k), words, first, last)
+    estimator = messages.estimator.within(groups[messages.archetypes >= 0])
+    return Chats(names, *_counts(messages, estimator, groups, len(order), k), words, first, last)
 
 
 def by_period(messages: Messages, k: int) -> Periods | None:
@@ -89,21 +112,27 @@ def by_period(messages: Messages, k: int) -> Periods | None:
     periods = np.arange(first.astype(kind), last.astype(kind) + 1)
     groups = np.where(dated, (messages.days.astype(kind) - periods[0]).astype(np.int64), -1)
     partial = (periods < first) | (periods + 1 > last + 1)
-    counts = _counts(messages, groups, len(periods), k)
+    counts = _counts(messages, messages.estimator, groups, len(periods), k)
     return Periods(periods.astype(str).tolist(), *counts, unit, partial, int((~dated).sum()))
 
 
 def _counts(
-    messages: Messages, groups: Int[np.ndarray, " messages"], size: int, k: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, sparse.csr_array]:
+    messages: Messages, estimator: Estimator, groups: Int[np.ndarray, " messages"], size: int, k: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Shares, Cells]:
     """Leaves out group -1."""
-    readable = (groups >= 0) & (messages.archetypes >= 0)
-    cells = groups[readable], messages.archetypes[readable]
+    placed = messages.archetypes >= 0
+    readable = (groups >= 0) & placed
+    keys, places, counts = np.unique(
+        (groups * k + messages.archetypes)[readable], return_inverse=True, return_counts=True
+    )
+    cell_of = np.full(len(groups), -1)
+    cell_of[readable] = places
     return (
         np.bincount(groups[groups >= 0], minlength=size),
         np.bincount(groups[readable], minlength=size),
         np.bincount(groups[readable & (messages.beliefs == 1)], minlength=size),
-        sparse.csr_array((np.ones(len(cells[0]), np.int64), cells), shape=(size, k)),
+        estimator.of(groups[placed], size),
+        Cells(keys // k, keys % k, counts, estimator.of(cell_of[placed], len(keys)), k),
     )
 
 

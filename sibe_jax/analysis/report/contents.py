@@ -15,7 +15,7 @@ from sibe_jax.analysis.report.examples import Example, typical_examples
 from sibe_jax.analysis.report.layout import lay_out, sample_for_map
 from sibe_jax.analysis.report.palette import archetype_colours
 from sibe_jax.analysis.report.tree import Tree, top_of_tree
-from sibe_jax.analysis.report.wording import shortened
+from sibe_jax.analysis.report.wording import share_title, shortened
 from sibe_jax.core.classifier.labels import labels_of
 from sibe_jax.core.vectors import centroids
 
@@ -80,9 +80,13 @@ class Contents:
         return self.metrics["prevalence"]["basis"]
 
     @property
+    def share_title(self) -> str:
+        return share_title(self.metrics["prevalence"])
+
+    @property
     def source(self) -> str:
         """Of each message's own label: "classifier" or "column"."""
-        return self.metrics["belief"]["source"]
+        return self.metrics["prevalence"]["source"]
 
     @property
     def has_text(self) -> bool:

@@ -11,6 +11,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
@@ -125,6 +126,12 @@ def rows(
     for row, label in enumerate(labels):
         beside(axes[0], row, label, -5)
     return figure, axes
+
+
+def bars(panel: Axes, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray, colours: Sequence[str]) -> None:
+    """As one artist, where `barh` makes one for each."""
+    xs, ys = np.stack([starts, ends, ends, starts], 1), rows[:, None] + [-0.33, -0.33, 0.33, 0.33]
+    panel.add_collection(PolyCollection(list(np.stack([xs, ys], 2)), facecolors=colours), autolim=False)
 
 
 def beside(panel: Axes, row: float, text: str, points: float, colour: str = INK) -> None:

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from sibe_jax.analysis.findings.shares import Shares
 from sibe_jax.analysis.report import trust
 from sibe_jax.analysis.report.breakdowns import Breakdown
 from sibe_jax.analysis.report.contents import Contents
 from sibe_jax.analysis.report.language import Profile, discourse_profile, lexicon_profile
 from sibe_jax.analysis.report.tables import latex
-from sibe_jax.analysis.report.wording import percent
+from sibe_jax.analysis.report.wording import NOT_MEASURED, percent
 from sibe_jax.store.rows import columns_of, rows_of, write_csv
 
 Rows = list[dict[str, Any]]
 _SHARES = ("share", "low", "high")
+_ESTIMATES = ("conspiratorial_share", "classifier_share", "coded_share")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?")
 
 
@@ -66,6 +68,8 @@ def settings(contents: Contents) -> dict[str, str]:
 
 
 def _for_print(name: str, value: Any) -> Any:
+    if value is None and name in _ESTIMATES:
+        return NOT_MEASURED
     if name.endswith(_SHARES):
         return percent(value)
     if isinstance(value, bool):
@@ -100,19 +104,28 @@ def _groups(contents: Contents, groups: Breakdown, title: str, more: dict[str, l
         **more,
         "readable": groups.readable.tolist(),
         "conspiratorial": groups.conspiratorial.tolist(),
-        f"{contents.source}_share": [None if np.isnan(share) else share for share in groups.shares.tolist()],
+        f"{contents.source}_share": [None if np.isnan(x) else x for x in groups.labelled_shares.tolist()],
     }
-    return list(rows_of(columns))
+    return [row | x for row, x in zip(rows_of(columns), _estimates(contents, groups.estimates), strict=True)]
+
+
+def _estimates(contents: Contents, estimates: Shares) -> Rows:
+    names = {"share": "conspiratorial_share", "low": "low", "high": "high"}
+    names |= {"coded": "coded"} if contents.basis == "coded" else {}
+    return [{title: row[name] for name, title in names.items()} for row in estimates.rows()]
 
 
 def _cells(contents: Contents, groups: Breakdown, title: str) -> Rows:
     """Only where there are messages."""
-    cells, totals = groups.archetypes.tocoo(), groups.readable.tolist()
+    cells, totals = groups.cells, groups.readable.tolist()
     return [
         {title: groups.names[group], "archetype": archetype, "name": contents.archetypes[archetype]["name"]}
         | {"messages": count, "readable": totals[group], "share": count / totals[group]}
-        for group, archetype, count in zip(
-            cells.row.tolist(), cells.col.tolist(), cells.data.tolist(), strict=True
+        | estimate
+        for group, archetype, count, estimate in zip(
+            *(column.tolist() for column in (cells.groups, cells.archetypes, cells.messages)),
+            _estimates(contents, cells.estimates),
+            strict=True,
         )
     ]
 

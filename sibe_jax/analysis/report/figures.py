@@ -5,23 +5,20 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 
-from sibe_jax.analysis.report import drawing, heatmaps, wording
+from sibe_jax.analysis.report import drawing, heatmaps, share_figures, wording
 from sibe_jax.analysis.report.contents import Contents
 from sibe_jax.analysis.report.heatmaps import labels_of
 from sibe_jax.analysis.report.language import lexicon_profile
 from sibe_jax.analysis.report.palette import ARCHETYPES, BELIEFS, INK, MUTED
 
-# A share of fewer messages than this is drawn hollow.
-FEW_MESSAGES = 30
 # Past this many archetypes, boxes round their numbers would hide the map.
 MOST_BOXED_NUMBERS = 40
-_GREY = "#aab3bf"
 
 
 def users_text(contents: Contents) -> list[str]:
@@ -39,85 +36,6 @@ def draw(contents: Contents, families: Sequence[str]) -> dict[str, Figure]:
 def point_size(points: int) -> float:
     """A diameter in pixels."""
     return float(np.clip(220 / np.sqrt(points), 3, 8))
-
-
-def _bars(
-    panel: Axes, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray, colours: Sequence[str]
-) -> None:
-    """As one artist, where `barh` makes one for each."""
-    xs, ys = np.stack([starts, ends, ends, starts], 1), rows[:, None] + [-0.33, -0.33, 0.33, 0.33]
-    panel.add_collection(PolyCollection(list(np.stack([xs, ys], 2)), facecolors=colours), autolim=False)
-
-
-def _sized_rows(labels: list[str], sizes: np.ndarray, colours: list[str], title: str) -> tuple[Figure, Axes]:
-    """Bars of sizes, and an empty panel for the rows' shares."""
-    figure, (left, right) = drawing.rows(labels, (2, 3), right=1.55, gap=0.3, bottom=0.35)
-    _bars(left, np.arange(len(sizes)), 0 * sizes, sizes, colours)
-    for row, size in enumerate(sizes):
-        left.text(size + 0.03 * sizes.max(), row, f"{size:,}", va="center", size=8, color=MUTED)
-    left.set(title="Messages", xticks=[], xlim=(0, 1.35 * max(sizes.max(), 1)))
-    left.spines["bottom"].set_visible(False)
-    right.set(title=title, xlim=(-0.02, 1.02), xticks=np.linspace(0, 1, 5))
-    right.xaxis.set_major_formatter(PercentFormatter(1))
-    right.grid(axis="x")
-    return figure, right
-
-
-def _dots(panel: Axes, x: np.ndarray, y: np.ndarray, hollow: np.ndarray) -> None:
-    faces = np.where(hollow, "white", BELIEFS[1]).tolist()
-    panel.scatter(x, y, 24, faces, edgecolors=BELIEFS[1], linewidths=1, zorder=3, clip_on=False)
-
-
-def _shares(contents: Contents) -> Figure:
-    rows, title = contents.archetypes, wording.SHARE_TITLES[contents.basis]
-    sizes, shares = (np.array([row[name] for row in rows]) for name in ("messages", "share"))
-    figure, panel = _sized_rows(labels_of(contents), sizes, contents.colours, title)
-    if contents.overall["low"] is not None:
-        lows, highs = ([row[end] for row in rows] for end in ("low", "high"))
-        panel.hlines(range(len(rows)), lows, highs, color=BELIEFS[1], alpha=0.35, linewidth=3)
-    panel.axvline(contents.overall["share"], color=MUTED, linewidth=0.8, linestyle=(0, (3, 2)))
-    _dots(panel, shares, np.arange(len(rows)), np.zeros(len(rows), bool))
-    for place, row in enumerate(rows):
-        drawing.beside(panel, place, wording.with_span(row["share"], row["low"], row["high"]), 8)
-    return figure
-
-
-def _by_chat(contents: Contents) -> Figure | None:
-    chats, shown = contents.chats, slice(heatmaps.MOST_CHATS)
-    if len(chats.names) < 2:
-        return None
-    labels, sizes = [drawing.fitted(name) for name in chats.names[shown]], chats.readable[shown]
-    figure, panel = _sized_rows(labels, sizes, [_GREY], wording.SHARE_TITLES[contents.source])
-    _dots(panel, chats.shares[shown], np.arange(len(sizes)), sizes < FEW_MESSAGES)
-    for place, (share, size) in enumerate(zip(chats.shares, sizes, strict=False)):
-        drawing.beside(panel, place, wording.percent(share if size else None), 8)
-    return figure
-
-
-def _over_time(contents: Contents) -> Figure | None:
-    if (periods := contents.periods) is None:
-        return None
-    figure, places = Figure((drawing.WIDTH, 4.2)), np.arange(len(periods.names))
-    shares, sizes = figure.add_axes((0.08, 0.47, 0.89, 0.44)), figure.add_axes((0.08, 0.09, 0.89, 0.25))
-    shares.plot(places, periods.shares, color=BELIEFS[1], linewidth=1.5)
-    _dots(shares, places, periods.shares, periods.partial | (periods.readable < FEW_MESSAGES))
-    top = min(1, 1.15 * np.nanmax([*periods.shares, 0.04]))
-    shares.set(title=wording.SHARE_TITLES[contents.source], ylim=(0, top))
-    shares.yaxis.set(major_formatter=PercentFormatter(1), major_locator=MaxNLocator(5, steps=[1, 2, 5]))
-    filled = periods.readable > 0
-    sizes.bar(places[filled], periods.readable[filled], color=_GREY)
-    for place in places[periods.partial]:
-        sizes.text(place, periods.readable[place], "part", ha="center", va="bottom", size=7.5)
-    sizes.set(title=f"Messages each {periods.unit}", ylim=(0, 1.15 * max(periods.readable.max(), 1)))
-    sizes.yaxis.set(
-        major_formatter=StrMethodFormatter("{x:,.0f}"), major_locator=MaxNLocator(3, integer=True)
-    )
-    heatmaps.mark_periods(sizes, periods)
-    shares.set(xlim=sizes.get_xlim(), xticks=[])
-    for panel in (shares, sizes):
-        panel.grid(axis="y")
-        panel.spines["left"].set_visible(False)
-    return figure
 
 
 def _map(contents: Contents, by_belief: bool = False) -> Figure:
@@ -150,7 +68,9 @@ def _dendrogram(contents: Contents) -> Figure:
     merges.set(xlim=(1.03 * tree.heights.max() or 1, 0), xlabel="Ward distance", title="Merges")
     rows, archetypes = np.nonzero(tree.texts)
     ends = tree.texts.cumsum(1)[rows, archetypes]
-    _bars(bars, rows, ends - tree.texts[rows, archetypes], ends, [contents.colours[a] for a in archetypes])
+    drawing.bars(
+        bars, rows, ends - tree.texts[rows, archetypes], ends, [contents.colours[a] for a in archetypes]
+    )
     bars.set(xlim=(0, sizes.max()), xlabel="Distinct texts", title="Branches, by final archetype")
     bars.xaxis.set(major_locator=MaxNLocator(3, integer=True, prune="lower"), major_formatter="{x:,.0f}")
     for row, (label, purity) in enumerate(zip(labels, tree.texts.max(1) / sizes, strict=True)):
@@ -202,12 +122,14 @@ def _curves(panel: Axes, epochs: Sequence[float], series: dict[str, list[float]]
 
 
 _FIGURES: dict[str, Callable[[Contents], Figure | None]] = {
-    "shares": _shares,
+    "shares": share_figures.by_archetype,
     "map": _map,
     "map_by_belief": lambda contents: _map(contents, by_belief=True),
-    "over_time": _over_time,
+    "over_time": share_figures.over_time,
+    "archetype_shares_over_time": share_figures.archetypes_over_time,
     "archetypes_over_time": heatmaps.archetypes_over_time,
-    "by_chat": _by_chat,
+    "by_chat": share_figures.by_chat,
+    "archetype_shares_by_chat": share_figures.archetypes_by_chat,
     "archetypes_by_chat": heatmaps.archetypes_by_chat,
     "discourse": heatmaps.discourse,
     "lexicon": heatmaps.lexicon,

@@ -27,10 +27,14 @@ def labels_of(contents: Contents) -> list[str]:
     return [drawing.fitted(f"{row['archetype']}: {row['name']}") for row in contents.archetypes]
 
 
-def mark_periods(panel: Axes, periods: Periods) -> None:
+def mark_periods(panel: Axes, periods: Periods, most: int = 9) -> None:
     count = len(periods.names)
-    steps = (1, 2, 3, 6, 12, 24, 36) if periods.unit == "month" else (1, 2, 7, 14, count // 7 + 1)
-    step = next(step for step in steps if count <= step * (7 if periods.unit == "day" else 9))
+    steps = (
+        (1, 2, 3, 6, 12, 24, 36, 120)
+        if periods.unit == "month"
+        else (1, 2, 7, 14, 28, count // most + 1, count)
+    )
+    step = next(step for step in steps if count <= step * (min(most, 7) if periods.unit == "day" else most))
     start = (1 - int(periods.names[0][-2:])) % min(step, 12) if periods.unit == "month" else 0
     panel.set_xticks(range(start, count, step), periods.names[start::step])
     panel.set_xlim(-0.5, count - 0.5)

@@ -8,8 +8,9 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from sibe_jax.analysis.findings.shares import extreme
 from sibe_jax.analysis.report import contents as limits
-from sibe_jax.analysis.report import figures, heatmaps, palette, trust, wording, zoomable
+from sibe_jax.analysis.report import heatmaps, palette, share_figures, trust, wording, zoomable
 from sibe_jax.analysis.report.contents import Contents
 from sibe_jax.analysis.report.exports import Rows
 from sibe_jax.analysis.report.language import discourse_profile, lexicon_profile
@@ -44,7 +45,9 @@ def render(contents: Contents, drawings: dict[str, bytes], tables: dict[str, Row
         cautions=[check for check in tables["checks"] if check["verdict"] == trust.CAUTION],
         wording=wording,
         belief_colours=palette.BELIEFS,
-        few_messages=figures.FEW_MESSAGES,
+        few_messages=share_figures.FEW_MESSAGES,
+        few_coded=share_figures.FEW_CODED,
+        extreme=extreme,
         most_chats_drawn=heatmaps.MOST_CHATS,
         most_chats_listed=_MOST_CHATS_LISTED,
         fewest_texts=limits.FEWEST_TEXTS_FOR_A_KEYWORD,

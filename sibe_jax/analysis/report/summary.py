@@ -17,12 +17,15 @@ def run_summary(metrics: dict[str, Any], root: Path) -> str:
     """`metrics` is what `publish` returns."""
     prevalence, scores = metrics["prevalence"], metrics["scores"]
     described: list[dict[str, Any]] = [*metrics["archetypes"], {}]  # The last row is the whole corpus.
+    # Flags stand in a column of their own, so that nobody takes them for a share.
+    provisional = prevalence["basis"] == "classifier" and prevalence["not_measured"]
     rows = [
         {
             "archetype": share["archetype"],
             "name": row.get("name"),
             "messages": share["messages"],
             "conspiratorial": wording.with_span(share["share"], share["low"], share["high"]),
+            **({"flagged, provisional": wording.percent(share["classifier_share"])} if provisional else {}),
             "more keywords": _more_keywords(row) if row else "",
         }
         for row, share in zip(described, prevalence["rows"], strict=True)

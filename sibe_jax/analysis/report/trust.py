@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from sibe_jax.analysis.findings.agreement import kappa_of
 from sibe_jax.analysis.report.wording import counted, percent, score
 from sibe_jax.core.classifier.scores import confusion_scores
 
@@ -22,38 +25,93 @@ def checks(metrics: Metrics) -> list[Check]:
 
 
 def _labels(metrics: Metrics) -> Iterator[Check]:
-    if metrics["belief"]["source"] == "column":
+    prevalence = metrics["prevalence"]
+    sample, subject = (
+        prevalence["sample"],
+        "Belief labels" if prevalence["source"] == "column" else "Classifier",
+    )
+    if sample and sample["confusion"]:
+        yield Check(subject, *_against_sample(prevalence))
+    elif prevalence["source"] == "column":
         finding = "The labels come from a column of the input, and are taken as true."
         if both := metrics["belief"]["texts_labelled_both_ways"]:
             finding += f" Copies of {counted(both, 'text')} are labelled both ways."
-        yield Check("Belief labels", NOTE, finding)
-    elif copied := metrics["prevalence"].get("model_labelled"):
+        yield Check(subject, NOTE, finding)
+    elif sample:
+        yield Check(subject, CAUTION, f"The coded sample can't test it: {sample['untested']}.")
+    else:
+        yield Check(subject, *_before_coding(metrics))
+    if sample:
+        yield Check("Coded sample", *_coders(prevalence))
+    if missing := prevalence["not_measured"]:
+        why = "no coded text" if sample else "mostly messages unlike those that the classifier was tested on"
+        yield Check("Shares", CAUTION, f"Not measured in {counted(missing, 'archetype')}, with {why}.")
+    elif prevalence["basis"] == "classifier":
+        yield Check("Shares", CAUTION, "Nobody has coded a sample, so they keep the classifier's errors.")
+
+
+def _against_sample(prevalence: Metrics) -> tuple[str, str]:
+    """The sample is of this corpus, so it overrules any validation on other texts."""
+    sample, scores = prevalence["sample"], confusion_scores(prevalence["sample"]["confusion"])
+    kappa = kappa_of(np.array(sample["confusion"])) or 0
+    finding = (
+        f"Judged by {counted(sample['texts'], 'coded text')} of this corpus, the labels find"
+        f" {percent(scores['recall'])} of the conspiratorial messages, and {percent(scores['precision'])} of"
+        f" those they flag are conspiratorial: kappa {kappa:.2f}, MCC {scores['mcc']:.2f} (0 is chance, 1 is"
+        " perfect). A kappa below 0.6 is weak."
+    )
+    if prevalence["learned"]:
+        finding += (
+            " It learned from coded texts, so each was judged by a copy of it that never saw that text."
+        )
+    if confusion := prevalence["validation"]:
+        finding += f" This overrules its MCC of {confusion_scores(confusion)['mcc']:.2f} on other texts."
+    few = sample["texts"] < 100 or sample["positives"] < 10
+    finding += f" With {counted(sample['positives'], 'conspiratorial text')} coded, that is rough." * few
+    finding += " This is agreement with a model's labels, not with people's." * bool(sample["models"])
+    return GOOD if kappa >= 0.6 and not few and not sample["models"] else CAUTION, finding
+
+
+def _before_coding(metrics: Metrics) -> tuple[str, str]:
+    prevalence = metrics["prevalence"]
+    if copied := prevalence.get("model_labelled"):
         scores = confusion_scores(copied["confusion"])
-        finding = (
+        return CAUTION, (
             f"It was trained on texts that were model-labelled, by {' and '.join(copied['models'])}. On"
             f" held-out ones it agrees with {percent(scores['accuracy'])} of those labels (MCC"
             f" {scores['mcc']:.2f}). That doesn't measure how often either is right."
         )
-        yield Check("Classifier", CAUTION, finding)
-    elif confusion := metrics["prevalence"].get("validation"):
-        scores, ((true_0, false_1), (false_0, true_1)) = confusion_scores(confusion), confusion
-        texts = true_0 + false_1 + false_0 + true_1
-        finding = (
-            f"On {texts:,} labelled texts that it was not trained on, it found {true_1:,} of the"
-            f" {false_0 + true_1:,} conspiratorial ones and wrongly flagged {false_1:,} of the"
-            f" {true_0 + false_1:,} others: F1 {scores['f1']:.2f}, MCC {scores['mcc']:.2f} (0 is chance, 1 is"
-            " perfect)."
-        )
-        finding += " So few texts measure its errors only roughly." * (texts < 200)
-        yield Check("Classifier", GOOD if scores["mcc"] >= 0.7 and texts >= 200 else CAUTION, finding)
-    else:
-        yield Check("Classifier", NOTE, "It was trained outside this run, which did not validate it.")
-    if measures := metrics["prevalence"]["agreement"]:
-        weak = any(value < 0.6 for name, value in measures.items() if "kappa" in name)
-        finding = " ".join(f"{name}: {value:.2f}." for name, value in measures.items())
-        yield Check("Coded sample", CAUTION if weak else GOOD, f"{finding} A kappa below 0.6 is weak.")
-    if metrics["prevalence"]["basis"] == "classifier":
-        yield Check("Shares", CAUTION, "Nobody has coded a sample, so they keep the classifier's errors.")
+    if not (confusion := prevalence["validation"]):
+        origin = "is sibe's ready one" if metrics["belief"].get("ready") else "was trained outside this run"
+        origin = "learned from a sample of another corpus" if prevalence["learned"] else origin
+        return CAUTION, f"It {origin}, and has not been tested on these messages. Its labels are provisional."
+    scores, ((true_0, false_1), (false_0, true_1)) = confusion_scores(confusion), confusion
+    texts, unfamiliar = true_0 + false_1 + false_0 + true_1, prevalence["unfamiliar_share"]
+    finding = (
+        f"On {texts:,} labelled texts that it was not trained on, it found {true_1:,} of the"
+        f" {false_0 + true_1:,} conspiratorial ones and wrongly flagged {false_1:,} of the"
+        f" {true_0 + false_1:,} others: F1 {scores['f1']:.2f}, MCC {scores['mcc']:.2f} (0 is chance, 1 is"
+        " perfect)."
+    )
+    finding += " So few texts measure its errors only roughly." * (texts < 200)
+    if unfamiliar:
+        finding += f" That says nothing of the {percent(unfamiliar)} of these messages that are unlike them."
+    return GOOD if scores["mcc"] >= 0.7 and texts >= 200 and unfamiliar <= 0.15 else CAUTION, finding
+
+
+def _coders(prevalence: Metrics) -> tuple[str, str]:
+    sample = prevalence["sample"]
+    measures = {name: x for name, x in (prevalence["agreement"] or {}).items() if "between coders" in name}
+    finding = " ".join(f"{name}: {value:.2f}." for name, value in measures.items())
+    kappas = [value for name, value in measures.items() if "kappa" in name]
+    if sample["models"]:
+        return CAUTION, (
+            f"{sample['model_labelled']:,} of its {sample['texts']:,} texts are model-labelled, by"
+            f" {' and '.join(sample['models'])}, so the shares keep that model's errors. {finding}"
+        ).strip()
+    if not kappas:
+        return NOTE, "How far coders agree is unknown: that takes two who both find some texts of each kind."
+    return CAUTION if min(kappas) < 0.6 else GOOD, f"{finding} A kappa below 0.6 is weak."
 
 
 def _archetypes(metrics: Metrics) -> Iterator[Check]:

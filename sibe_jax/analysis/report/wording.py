@@ -9,12 +9,20 @@ SHARE_TITLES = {
     "column": "Marked in the belief column",
     "coded": "Conspiratorial, from the coded sample",
 }
+NOT_MEASURED = "not measured"
 INTERVAL_TITLES = {"classifier": "range", "column": "95% interval", "coded": "95% interval"}
 # By the source of the labels: what 0 and 1 are called.
 SIDES = {
     "classifier": ("Not flagged", "Flagged as conspiratorial"),
     "column": ("Not marked", "Marked in the column"),
 }
+
+
+def share_title(prevalence: Mapping[str, Any]) -> str:
+    """From the prevalence stage's facts."""
+    if (prevalence["sample"] or {}).get("models"):
+        return "Conspiratorial, from a model-labelled sample"
+    return SHARE_TITLES[prevalence["basis"]]
 
 
 def percent(share: float | None) -> str:
@@ -31,6 +39,8 @@ def span(low: float | None, high: float | None) -> str:
 
 
 def with_span(share: float | None, low: float | None, high: float | None) -> str:
+    if share is None:
+        return NOT_MEASURED
     return percent(share) if low is None else f"{percent(share)} ({span(low, high)})"
 
 

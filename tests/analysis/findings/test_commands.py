@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose
 from python_calamine import CalamineWorkbook
 from sklearn.metrics import cohen_kappa_score
 
-from sibe_jax.analysis.findings.shares import binomial, error_range
-from sibe_jax.analysis.findings.sheets import read_answers
+from sibe_jax.analysis.findings.shares import error_range, wilson
+from sibe_jax.analysis.findings.sheets import read_answers, read_with_sheets
 from sibe_jax.bin.sibe import main
+from sibe_jax.corpus import ReadOptions
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import coding, editing, opening
 from sibe_jax.stages.prevalence import PREVALENCE, measured_error
@@ -92,15 +93,19 @@ def test_a_belief_column_gives_plain_shares(workdir):
     found, table = facts(workdir), messages(workdir)
     assert found["basis"] == "column" and "binomial" in found["note"]
     for row, (_, its) in zip(found["rows"], [*table.groupby("archetype"), ("all", table)], strict=True):
-        assert (row["share"], row["low"], row["high"]) == binomial(its.belief.sum(), len(its))
+        independent = len(its) ** 2 / (its.text.value_counts() ** 2).sum()
+        expected = its.belief.mean(), *wilson(its.belief.mean(), independent)
+        assert_allclose([row["share"], row["low"], row["high"]], expected)
     assert [row["archetype"] for row in read(workdir / "prevalence.csv")] == ["0", "1", "2", "all"]
 
 
-def test_only_a_classifier_with_a_measured_error_gets_a_range(workdir, tiny_model, tmp_path):
+def test_only_a_classifier_with_a_measured_error_gets_a_range(workdir, tiny_model, tmp_path, monkeypatch):
     folder = shutil.copytree(tiny_model("bert", ("other", "conspiratorial")), tmp_path / "classifier")
-    # The fit is kept, and its labels now stand for the classifier's.
+    # The fit is kept, and its labels now stand for those of a classifier that finds every text familiar.
+    monkeypatch.setattr("sibe_jax.stages.prevalence.belief_source", lambda study: "classifier")
     with opening.finished(workdir) as study:
         use_classifier(study, str(folder))
+        study.rerun = {"prevalence"}
         found = study[PREVALENCE].facts
         assert found["basis"] == "classifier" and "no measured error" in found["note"]
         assert {(row["low"], row["high"]) for row in found["rows"]} == {(None, None)}
@@ -109,10 +114,8 @@ def test_only_a_classifier_with_a_measured_error_gets_a_range(workdir, tiny_mode
         )
         del study.found[PREVALENCE.name]
         found = study[PREVALENCE].facts
-        expected = error_range(
-            60 / 620, files.load_index(result(workdir, "ingest")).counts, [[90, 10], [5, 45]]
-        )
-        assert tuple(found["rows"][-1][name] for name in ("share", "low", "high")) == expected
+        expected = error_range(*wilson(60 / 620, 620**2 / (500**2 + 120)), [[90, 10], [5, 45]])
+        assert_allclose([found["rows"][-1][name] for name in ("share", "low", "high")], [60 / 620, *expected])
         assert "flagged 10 of 100" in found["note"] and "missed 5 of 50" in found["note"]
         use_classifier(study, str(folder), "other")
         assert measured_error(study) == ([[45, 5], [10, 90]], [])
@@ -295,6 +298,22 @@ def test_sheets_are_read_however_they_are_laid_out(tmp_path):
 def test_a_bad_sheet_is_named_with_its_cause(tmp_path, rows, message):
     with pytest.raises(InputError, match=message):
         read_answers(write(tmp_path / "bad.csv", rows), "ann")
+
+
+def test_labelled_files_and_coded_sheets_are_read_together(tmp_path):
+    heading = ["item", "text", "conspiratorial ann", "conspiratorial bo", "labelled_by"]
+    rows = [["m0123abcd-0001", "'=a plot", "yes", "y", ""], ["m0123abcd-0002", "a tie", "yes", "no", ""]]
+    rows += [["m0123abcd-0003", "not coded", "?", "", ""], ["m0123abcd-0004", "tea", "no", "", "model: M"]]
+    paths = [
+        write(tmp_path / "sheet.csv", [heading, *rows]),
+        write(tmp_path / "named.csv", [["text", "label"], ["chips", "CONSPIRACY"], ["tax", "CRITICAL"]]),
+        write(tmp_path / "plain.csv", [["item", "text", "label"], ["x", "moon", 1], ["y", "rain", 0]]),
+    ]
+    found = read_with_sheets(paths, ReadOptions(positive_label="conspiracy"))
+    expected = {"=a plot": 1, "tea": 0, "chips": 1, "tax": 0, "moon": 1, "rain": 0}
+    assert dict(zip(found.texts, found.labels, strict=True)) == expected and found.labelling_models == ("M",)
+    with pytest.raises(InputError, match="no column named 'text'"):
+        read_with_sheets(fill(tmp_path / "bare.csv", [{"item": rows[0][0], "text": ""}]), ReadOptions())
 
 
 def test_profiles_count_every_copy_and_follow_the_lexicons_content(workdir, tmp_path):

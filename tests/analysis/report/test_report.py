@@ -122,6 +122,18 @@ def test_a_run_with_no_dates_one_chat_and_one_label(synthetic, tiny_model, tmp_p
     assert tmp_path.name not in page
 
 
+def test_validation_vouches_only_for_familiar_messages_and_a_sample_overrules_it(finished):
+    metrics = json.loads((finished / "metrics.json").read_text(encoding="utf-8"))
+    metrics["prevalence"] |= {"source": "classifier", "validation": [[190, 10], [10, 190]]}
+
+    def verdict(**facts):
+        return trust.checks(metrics | {"prevalence": metrics["prevalence"] | facts})[0].verdict
+
+    sample = {"texts": 300, "positives": 30, "models": [], "confusion": [[700, 200], [50, 50]]}
+    assert verdict(unfamiliar_share=0.05) == trust.GOOD
+    assert verdict(unfamiliar_share=0.6) == verdict(unfamiliar_share=0.05, sample=sample) == trust.CAUTION
+
+
 def test_shortcuts_and_leaks_are_reported(finished):
     metrics = json.loads((finished / "metrics.json").read_text(encoding="utf-8"))
     metrics["graph"] |= {

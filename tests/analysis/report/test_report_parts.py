@@ -8,6 +8,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.manifold import trustworthiness
 from sklearn.metrics.cluster import contingency_matrix
 
+from sibe_jax.analysis.findings.shares import LabelShares
 from sibe_jax.analysis.report import layout
 from sibe_jax.analysis.report.breakdowns import Messages, by_chat, by_period
 from sibe_jax.analysis.report.examples import typical_examples
@@ -60,14 +61,15 @@ def test_breakdowns_match_pandas():
         {name: random.integers(*ends, 500) for name, ends in columns.items()} | {"day": days}
     )
     chat, words, belief, archetype = (frame[name].to_numpy() for name in columns)
-    messages = Messages(["@one", "@two", "three"], chat, days, words, belief, archetype)
+    shares = LabelShares(belief[archetype >= 0], np.flatnonzero(archetype >= 0))
+    messages = Messages(["@one", "@two", "three"], chat, days, words, belief, archetype, shares)
 
     periods, readable = by_period(messages, 4), frame[frame.archetype >= 0]
     monthly = readable.dropna().set_index("day").resample("MS").belief
     assert (periods.names, periods.undated) == (["2021-01", "2021-02", "2021-03"], 20)
     assert periods.partial.tolist() == [False, False, True]
     assert_array_equal(periods.readable, monthly.count())
-    assert_allclose(periods.shares, monthly.mean())
+    assert_allclose([periods.labelled_shares, periods.estimates.share], [monthly.mean()] * 2)
 
     chats, order = by_chat(messages, 4), frame.chat.value_counts().index
     assert len(set(chats.names)) == 3
@@ -75,6 +77,8 @@ def test_breakdowns_match_pandas():
     assert_array_equal(chats.last, frame.groupby("chat").day.max()[order])
     mix = pd.crosstab(readable.chat, readable.archetype, normalize="index").loc[order]
     assert_allclose(chats.archetype_shares(), mix)
+    within = readable.pivot_table("belief", "chat", "archetype").loc[order]
+    assert_allclose(chats.cells.grid(chats.cells.estimates.share, 3), within)
 
 
 def examples(texts, count):
