@@ -5,7 +5,6 @@ Finished measurements are kept in the output folder, so an interrupted run resum
 Example: python tools/benchmark.py --input=posts.jsonl,chat.jsonl --output=runs/benchmark --suites=encode,gnn
 """
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,26 +17,20 @@ from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import READING, Arguments, Command
 from sibe_jax.corpus import distinct_texts, read_corpus
 from sibe_jax.errors import InputError
+from sibe_jax.experiments.timing.inputs import joined_texts, labelled_texts
+from sibe_jax.experiments.timing.runner import Runner
+from sibe_jax.experiments.timing.work import write_texts
 from sibe_jax.settings import SENTENCE_ENCODER
-from sibe_jax.store.disk import key_of
-from tools.benchmarks.runner import Runner
 from tools.benchmarks.suites import OURS, SUITES, Case, Setting
-from tools.inputs import labelled_texts
 
 _ROWS = 20_000
 
 
-def _inputs(flags: Arguments) -> dict[str, tuple[list[str], list[int]]]:
+def _inputs(flags: Arguments) -> dict[str, tuple[list[str], np.ndarray]]:
     """Texts and labels by name. Without --input, the demo's messages are joined into long and short ones."""
     random, inputs = np.random.default_rng(0), {}
     if not flags.input:
-        texts, labels = labelled_texts(None)
-        for name, parts in (("long demo texts", 5), ("short demo texts", 1)):
-            beliefs = random.integers(2, size=_ROWS)
-            pools = [np.array(texts, object)[labels == label] for label in (0, 1)]
-            counts = np.ceil(random.lognormal(np.log(parts) - 0.4, 0.7, _ROWS)).astype(int)
-            joined = (" ".join(random.choice(pools[y], n)) for y, n in zip(beliefs, counts, strict=True))
-            inputs[name] = [f"{text} {row}" for row, text in enumerate(joined)], beliefs.tolist()
+        inputs = {"long demo texts": joined_texts(_ROWS, 5), "short demo texts": joined_texts(_ROWS, 1)}
     for path in flags.inputs if flags.input else ():
         try:
             texts, labels = labelled_texts(path, _ROWS, flags.options)
@@ -46,7 +39,7 @@ def _inputs(flags: Arguments) -> dict[str, tuple[list[str], list[int]]]:
             texts = distinct_texts(read_corpus([path], flags.options).table["text"].to_pylist()).texts
             texts = [texts[i] for i in random.permutation(len(texts))[:_ROWS]]
             labels = (random.random(len(texts)) < 0.35).astype(int)
-        inputs[f"{Path(path).parent.name}/{Path(path).name.split('.')[0]}"] = texts, labels.tolist()
+        inputs[f"{Path(path).parent.name}/{Path(path).name.split('.')[0]}"] = texts, labels
     return inputs
 
 
@@ -54,19 +47,13 @@ def _setting(flags: Arguments) -> Setting:
     runner, files = Runner(Path(flags.output or "runs/benchmark")), {}
     runner.folder.mkdir(parents=True, exist_ok=True)
     for name, (texts, labels) in _inputs(flags).items():
-        lines = "".join(
-            json.dumps({"text": t, "label": y}) + "\n" for t, y in zip(texts, labels, strict=True)
-        )
-        path = runner.folder / f"texts-{key_of(lines)}.jsonl"
-        path.write_text(lines, encoding="utf-8")
-        files[name] = str(path), float(np.mean([len(text.split()) for text in texts])), len(texts)
+        path = write_texts(runner.folder, texts, labels)
+        files[name] = path, float(np.mean([len(text.split()) for text in texts])), len(texts)
     models = [flags.model or "FacebookAI/roberta-base", SENTENCE_ENCODER]
     if flags.random_weights:
         folders = [str(runner.folder / "models" / Path(model).name) for model in models]
         for model, folder in zip(models, folders, strict=True):
-            runner.job(
-                "peers.random_weights", model=model, texts=next(iter(files.values()))[0], folder=folder
-            )
+            runner.job("ours.random_weights", model=model, texts=next(iter(files.values()))[0], folder=folder)
         models = folders
     nodes = min(flags.number("nodes", 5000, 100), min(files.values(), key=lambda each: each[1])[2])
     scale = flags.number("percent", 100) / 100

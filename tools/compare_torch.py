@@ -32,8 +32,8 @@ def _act(flags: Arguments) -> str:
     import jax
     import transformers
 
+    from sibe_jax.experiments.timing.inputs import labelled_texts, random_model
     from sibe_jax.parallel.progress import log
-    from tools.inputs import labelled_texts, random_model
     from tools.parity import report
     from tools.parity.case import make_case
     from tools.parity.verdicts import compare

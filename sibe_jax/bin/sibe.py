@@ -9,6 +9,7 @@ from sibe_jax.bin._command import Command
 NAMES = (
     "run",
     "demo",
+    "check",
     "ingest",
     "label",
     "finetune",

@@ -31,6 +31,8 @@ class ClassifierSettings(Settings, frozen=True):
     # Each stage below the head learns at this share of the rate of the one above.
     layer_decay: float = Field(default=1.0, gt=0, le=1)
     balance_classes: bool = False
+    # Deals each epoch's texts so that all batches have about as many tokens, which saves padding.
+    even_batches: bool = False
     # The last epoch ends on the mean of the weights over this last share of all steps.
     average_share: float = Field(default=0.0, ge=0, le=1)
     keep_best: bool = False

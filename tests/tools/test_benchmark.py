@@ -7,9 +7,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModel
 
+from sibe_jax.experiments.timing import work
+from sibe_jax.experiments.timing.runner import Runner
 from tools.benchmark import _rows
-from tools.benchmarks import work
-from tools.benchmarks.runner import Runner
 from tools.benchmarks.suites import OURS, Case
 
 

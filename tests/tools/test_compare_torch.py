@@ -19,10 +19,10 @@ from sibe_jax.core.encoders import hub
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.gnn import losses
 from sibe_jax.corpus import ReadOptions
+from sibe_jax.experiments.timing.inputs import labelled_texts, random_model
 from sibe_jax.parallel.progress import log
 from sibe_jax.settings import ClassifierSettings, load_config
 from tools import compare_torch
-from tools.inputs import labelled_texts, random_model
 from tools.parity import jax_side, measures, torch_side, verdicts
 from tools.parity.case import make_case, make_nodes
 from tools.parity.stages import RECIPES, Stage

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from sibe_jax.experiments.timing import work
+from sibe_jax.experiments.timing.worker import measure
 from sibe_jax.settings import Config, load_config
-from tools.benchmarks import work
-from tools.benchmarks.worker import measure
-from tools.inputs import random_model
 from tools.torch_reference import encoding, finetuning
 
 Result = dict[str, Any]
@@ -27,27 +26,27 @@ def _seconds(function: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def _measure(one_pass: Callable[[], object], compiles: bool) -> Result:
+    def finished() -> None:
+        one_pass()
+        if encoding.DEVICE.type == "cuda":
+            torch.cuda.synchronize()
+
+    return measure(finished, compiles) | {"device": encoding.DEVICE.type}
+
+
 def matmul(precision: str) -> Result:
     m, k, n = np.array(work.MATMUL_SHAPE) * (1 if encoding.DEVICE.type == "cpu" else 4)
     a, b = (torch.randn(rows, k, dtype=getattr(torch, precision), device=encoding.DEVICE) for rows in (m, n))
-    return measure(lambda: (a @ b.T)[0, 0].item(), False) | {
-        "flop": 2.0 * m * k * n,
-        "device": str(encoding.DEVICE),
-    }
-
-
-def random_weights(model: str, texts: str, folder: str) -> Result:
-    """Not a benchmark: makes a model that needs no download."""
-    random_model(model, work.read_texts(texts, 20_000)[0], Path(folder))
-    return {}
+    repeats = 1 if encoding.DEVICE.type == "cpu" else work.MATMULS_AT_ONCE
+    result = _measure(lambda: [a @ b.T for _ in range(repeats)], False)
+    return result | {"flop": 2.0 * m * k * n * repeats}
 
 
 def encode(model: str, texts: str, count: int, precision: str, form: str) -> Result:
     """Sorted by length, at the best of the batch sizes that hold a sensible number of tokens."""
     sample = work.read_texts(texts, count)[0]
-    transformer = encoding.load(
-        model, work.MAX_LENGTH, dtype=getattr(torch, precision), compiled=form == "compiled"
-    )
+    transformer = encoding.load(model, work.MAX_LENGTH, dtype=getattr(torch, precision), form=form)
     lengths = [len(row) for row in transformer.tokenize(sample)]
     run = (
         _onnx(transformer)
@@ -56,7 +55,7 @@ def encode(model: str, texts: str, count: int, precision: str, form: str) -> Res
     )
     tokens = (200, 1200) if encoding.DEVICE.type == "cpu" else (4000, 40000)
     sizes = [size for size in _BATCH_SIZES if tokens[0] <= size * np.mean(lengths) <= tokens[1]] or [32]
-    result = measure(functools.partial(run, sample, sizes[len(sizes) // 2]), form == "compiled")
+    result = _measure(functools.partial(run, sample, sizes[len(sizes) // 2]), form == "compiled")
     times = {
         size: _seconds(functools.partial(run, sample, size))
         for size in sizes
@@ -100,22 +99,25 @@ def _onnx(transformer: encoding.Transformer) -> Callable[[list[str], int], objec
     return run
 
 
-def finetune(model: str, texts: str, count: int, steps: int, grouped: bool, compiled: bool) -> Result:
-    """bfloat16 autocast and fused AdamW, on our batches or on batches grouped by length."""
+def finetune(
+    model: str, texts: str, count: int, steps: int, precision: str, grouped: bool, form: str = "eager"
+) -> Result:
+    """Fused AdamW, and autocast for bfloat16, on random batches or on batches grouped by length."""
     sample, labels = work.read_texts(texts, count)
-    transformer = encoding.load(model, work.MAX_LENGTH, head=True, compiled=compiled)
+    transformer, compiled = encoding.load(model, work.MAX_LENGTH, head=True, form=form), form != "eager"
     lengths = [len(row) for row in transformer.tokenize(sample)]
     torch.manual_seed(0)
     batches = (
         finetuning.grouped_batches(lengths, work.BATCH_SIZE) if grouped else work.random_batches(len(sample))
     )
     chosen = [batches[index] for index in work.typical(batches, lengths, steps)]
+    settings, narrow = load_config("paper").classifier, precision == "bfloat16"
     losses = finetuning.finetune(
-        transformer, sample, labels, chosen * 100, load_config("paper").classifier, bfloat16=True, fused=True
+        transformer, sample, labels, chosen * 100, settings, bfloat16=narrow, fused=True
     )
     # The first step also tokenises, and allocates the optimiser's state.
     first_step = _seconds(lambda: next(losses))
-    result = measure(lambda: list(itertools.islice(losses, len(chosen))), compiled)
+    result = _measure(lambda: list(itertools.islice(losses, len(chosen))), compiled)
     result["compile"] += first_step * compiled
     return result | work.token_work(model, np.array(lengths)[np.concatenate(chosen)], 3)
 
@@ -155,9 +157,9 @@ def stage(name: str, vectors: str, count: int, recipe: str, form: str = "edges",
         flop = (
             {"flop": epochs * work.threshold_epoch_flop(len(peer.arrays[1]))} if peer.graph.symmetric else {}
         )
-        return measure(lambda: peer.train(epochs), peer.dense) | {"units": epochs, **flop}
+        return _measure(lambda: peer.train(epochs), peer.dense) | {"units": epochs, **flop}
     run = peer.cluster if name == "cluster" else lambda: peer.build().positive.weight.sum().item()
-    return measure(run, False) | {"units": len(peer.arrays[1])}
+    return _measure(run, False) | {"units": len(peer.arrays[1])}
 
 
 def ablate(workdir: str, recipe: str, form: str, epochs: int, seeds: int) -> Result:
@@ -179,7 +181,7 @@ def ablate(workdir: str, recipe: str, form: str, epochs: int, seeds: int) -> Res
         corpus, embedded, beliefs = corpus_of(study), study[EMBED], study[BELIEFS]
     peer = _Stage2((files.load_vectors(embedded), files.load_node_labels(corpus, beliefs)), config, form)
     tokens = tokenize(files.load_node_texts(corpus))
-    training = measure(lambda: peer.train(epochs), peer.dense)
+    training = _measure(lambda: peer.train(epochs), peer.dense)
     (belief, persona), (x, beliefs), labels = peer.embedded, peer.arrays, peer.cluster()
     probing = _seconds(lambda: [scoring.leakage(z, beliefs, "") for z in (belief, persona)])
     judging = _seconds(

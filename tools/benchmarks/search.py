@@ -11,11 +11,11 @@ from jaxtyping import Float
 
 from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import Arguments, Command
+from sibe_jax.experiments.timing.runner import Runner
+from sibe_jax.experiments.timing.worker import measure
 from sibe_jax.pipeline.opening import read_only
 from sibe_jax.stages.embed import EMBED
 from sibe_jax.study import files
-from tools.benchmarks.runner import Runner
-from tools.benchmarks.worker import measure
 
 _COUNT = 21
 

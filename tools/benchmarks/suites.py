@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sibe_jax.experiments.timing.runner import Runner
 from sibe_jax.store.disk import key_of
-from tools.benchmarks.runner import Runner
 
 OURS = "sibe-jax"
+_MOST_STEPS = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Setting:
 
     def count(self, count: float, least: int = 2) -> int:
         return max(least, round(count * self.scale))
+
+    @property
+    def accelerated(self) -> bool:
+        return self.runner.job("ours.matmul", precision="bfloat16").get("accelerated", False)
 
     @property
     def shortest(self) -> str:
@@ -96,14 +101,17 @@ def finetune(s: Setting) -> Iterator[Case]:
             "model": s.model,
             "texts": texts,
             "count": min(s.count(2000, 48), available),
-            "steps": s.count(min(max(300 / words, 6), 20)),
+            "steps": min(s.count(min(max(300 / words, 6), 20)), _MOST_STEPS),
+            "precision": "bfloat16",
         }
         results = {OURS: s.runner.job("ours.finetune", **job)}
-        forms = {
-            "same batches": {"grouped": False, "compiled": False, "default_allocator": True},
-            "grouped": {"grouped": True, "compiled": False},
-            "grouped, compiled": {"grouped": True, "compiled": True},
+        forms: dict[str, dict[str, Any]] = {
+            "random batches": {"grouped": False, "default_allocator": True},
+            "grouped": {"grouped": True},
+            "grouped, compiled": {"grouped": True, "form": "compiled"},
         }
+        if s.accelerated:
+            forms["grouped, CUDA graphs"] = {"grouped": True, "form": "graphs"}
         results |= {
             f"PyTorch, {title}": s.runner.job("peers.finetune", **job, **form)
             for title, form in forms.items()

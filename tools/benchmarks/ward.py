@@ -16,9 +16,9 @@ from jaxtyping import Float
 from sibe_jax.analysis.report.tables import write_tables
 from sibe_jax.bin._command import Arguments, Command
 from sibe_jax.errors import InputError
+from sibe_jax.experiments.timing.runner import Runner
+from sibe_jax.experiments.timing.worker import measure
 from sibe_jax.store.disk import key_of
-from tools.benchmarks.runner import Runner
-from tools.benchmarks.worker import measure
 
 Result = dict[str, Any]
 

@@ -45,7 +45,8 @@ def gradients(case: Case, precision: str) -> Results:
 def finetuning(case: Case, precision: str) -> Results:
     transformer = _load(case, precision, training=True)
     options = {"dropout": False, "bfloat16": precision == "bfloat16", "fused": True}
-    losses = list(finetune(transformer, case.texts, case.labels, case.batches, FINETUNING, **options))
+    steps = finetune(transformer, case.texts, case.labels, case.batches, FINETUNING, **options)
+    losses = [loss.item() for loss in steps]
     return {"losses": list(np.array(losses)), "weights": _by_module(transformer.model.named_parameters())}
 
 

@@ -16,12 +16,17 @@ class Transformer(NamedTuple):
     model: Any
     tokenizer: Any
     max_length: int
+    # Batches are padded to a multiple of this.
+    width_step: int = 1
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         return self.tokenizer(list(texts), truncation=True, max_length=self.max_length)["input_ids"]
 
     def pad(self, rows: Sequence[list[int]]) -> dict[str, Tensor]:
-        return dict(self.tokenizer.pad({"input_ids": rows}, return_tensors="pt").to(self.model.device))
+        batch = self.tokenizer.pad(
+            {"input_ids": rows}, pad_to_multiple_of=self.width_step, return_tensors="pt"
+        )
+        return dict(batch.to(self.model.device))
 
 
 def load(
@@ -29,15 +34,20 @@ def load(
     max_length: int,
     head: bool = False,
     dtype: torch.dtype = torch.float32,
-    compiled: bool = False,
+    form: str = "eager",
     device: torch.device = DEVICE,
 ) -> Transformer:
-    """To encode in bfloat16, load in it. To fine-tune in it, load in float32: the steps use autocast."""
+    """To encode in bfloat16, load in it. To fine-tune in it, load in float32: the steps use autocast.
+
+    `form` is eager, compiled, or graphs: compiled, and replayed as a CUDA graph for each shape.
+    """
     kind = AutoModelForSequenceClassification if head else AutoModel
     model = kind.from_pretrained(name, dtype=dtype).to(device)
-    if compiled:
-        model.compile(dynamic=True)
-    return Transformer(model, AutoTokenizer.from_pretrained(name), max_length)
+    if form in ("compiled", "graphs"):
+        model.compile(dynamic=True, mode="reduce-overhead" if form == "graphs" else None)
+    # Tensor cores want multiples of 8, and CUDA graphs want few shapes.
+    width_step = 1 if device.type == "cpu" else 16 if form == "graphs" else 8
+    return Transformer(model, AutoTokenizer.from_pretrained(name), max_length, width_step)
 
 
 @torch.no_grad()

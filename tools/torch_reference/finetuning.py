@@ -1,5 +1,6 @@
 """Stage 1: the steps that Hugging Face's Trainer takes by default, and the recipe's departures from them."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
+from torch import Tensor
 from transformers import get_linear_schedule_with_warmup
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
@@ -36,8 +38,8 @@ def finetune(
     dropout: bool = True,
     bfloat16: bool = False,
     fused: bool = False,
-) -> Iterator[float]:
-    """Trains in place: one step for each batch of text indices. Yields each step's loss."""
+) -> Iterator[Float[Tensor, ""]]:
+    """Trains in place: one step for each batch of text indices. Yields each loss without waiting for it."""
     model, rows = transformer.model, transformer.tokenize(texts)
     targets = torch.as_tensor(labels, device=model.device).long()
     weights = len(targets) / (2 * targets.bincount()[targets]) if settings.balance_classes else None
@@ -45,10 +47,19 @@ def finetune(
     warmup, averaged = (math.ceil(x * len(batches)) for x in (settings.warmup_share, settings.average_share))
     schedule = get_linear_schedule_with_warmup(optimiser, warmup, len(batches))
     average = torch.optim.swa_utils.AveragedModel(model) if averaged else None
-    for step, batch in enumerate(batches, 1):
-        model.train(dropout)
+    model.train(dropout)
+
+    # A batch that comes again is on the device already, as if a loader had fetched it ahead.
+    @functools.cache
+    def collated(members: tuple[int, ...]) -> tuple[dict[str, Tensor], Int[Tensor, " batch"]]:
+        return transformer.pad([rows[i] for i in members]), torch.tensor(members, device=model.device)
+
+    for step, members in enumerate(batches, 1):
+        inputs, batch = collated(tuple(members.tolist()))
+        if model.training != dropout:
+            model.train(dropout)
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bfloat16):
-            logits = model(**transformer.pad([rows[i] for i in batch])).logits
+            logits = model(**inputs).logits
             losses = torch.nn.functional.cross_entropy(logits, targets[batch], reduction="none")
         loss = (losses if weights is None else losses * weights[batch]).mean()
         loss.backward()
@@ -60,7 +71,7 @@ def finetune(
             average.update_parameters(model)
             if step == len(batches):
                 model.load_state_dict(average.module.state_dict())
-        yield loss.item()
+        yield loss.detach()
 
 
 def _by_depth(model: torch.nn.Module, settings: ClassifierSettings) -> list[dict[str, Any]]:

@@ -85,7 +85,7 @@ def _train_classifier(
     steps = finetuning.finetune(transformer, texts, labels, every_batch, s, bfloat16=tuned, fused=tuned)
     history = []
     for batches in epochs:
-        loss = float(np.mean(list(islice(steps, len(batches)))))
+        loss = torch.stack(list(islice(steps, len(batches)))).mean().item()
         with torch.autocast(encoding.DEVICE.type, torch.bfloat16, enabled=tuned):
             predicted = encoding.encode(transformer, held_texts, sort=tuned)[1].argmax(1).cpu()
         scores = {"accuracy": accuracy_score(held_labels, predicted), "f1": f1_score(held_labels, predicted)}

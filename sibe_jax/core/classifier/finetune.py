@@ -13,6 +13,7 @@ import optax
 from flax import nnx
 from jaxtyping import Float, Int, Real
 
+from sibe_jax.core.classifier.batches import evened
 from sibe_jax.core.classifier.calibration import Calibration, fit_calibration, log_loss
 from sibe_jax.core.classifier.everyday import Training, with_everyday
 from sibe_jax.core.classifier.labels import LABELS, labels_of
@@ -93,7 +94,10 @@ def finetune(
     training = with_everyday(training, settings.everyday_share, seed, texts)
     make = _optimizer_maker(config, optimizer)
     trainer = Trainer(encoder, training.texts, training.labels, settings, seed, config.devices, make)
-    batches, per_epoch = list(itertools.chain(*training.epochs)), len(epochs[0])
+    epochs = training.epochs
+    if settings.even_batches:
+        epochs = [evened(epoch, trainer.tokens.lengths) for epoch in epochs]
+    batches, per_epoch = list(itertools.chain(*epochs)), len(epochs[0])
     losses, logits = np.zeros((len(epochs), per_epoch)), np.zeros((len(epochs), len(validation), 2))
     done, shifted = 0, checkpoint.architecture.head_activation is not None
     if checkpoints and checkpoints.found():

@@ -17,11 +17,9 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int, UInt32
 
-from sibe_jax.core.encoders.layers import HEAD_STRIDE, dropout_factors
+from sibe_jax.core.encoders.layers import HEAD_STRIDE, KEPT, dropout_factors
 from sibe_jax.core.encoders.tiling import Tiling, on_this_platform
 
-# Names what the backward pass reads, for a policy of rematerialisation to keep.
-KEPT = "attention"
 # Scores are kept in units of log 2, since exp2 is the instruction that the hardware has.
 _LOG2_E = math.log2(math.e)
 _HIDDEN = -1e30

@@ -11,11 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, UInt32
 
 from sibe_jax.core.encoders.architecture import Architecture
 from sibe_jax.parallel.precision import frozen_matmul_t, matmul_t, wide
 
+# Names what an accelerator keeps for the backward pass: the results of matmuls and of attention.
+KEPT = "kept"
 # None turns dropout off.
 Seed = UInt32[Array, ""] | None
 # 2^32 times the fraction of the golden ratio, whose multiples stay far apart.
@@ -74,7 +77,7 @@ class Linear(nnx.Module):
         else:
             low = adapter.scale * self._product(x, adapter.down)
             y = self._product(x, self.weight[...], frozen=True) + self._product(low, adapter.up)
-        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+        return checkpoint_name(y if self.bias is None else y + self.bias[...].astype(y.dtype), KEPT)
 
     def _product(self, x: Array, weight: Any, frozen: bool = False) -> Array:
         """Activations keep their dtype: wide on a CPU, and on an accelerator that of the matmuls."""

@@ -8,8 +8,7 @@ import jax
 from jax import lax
 from jaxtyping import Array, Float
 
-from sibe_jax.core.encoders.flash import KEPT
-from sibe_jax.core.encoders.layers import Seed
+from sibe_jax.core.encoders.layers import KEPT, Seed
 from sibe_jax.core.encoders.model import Adapters, Hidden, Layer, Stage, each_device, pool_on_device
 from sibe_jax.core.encoders.packing import Batch
 from sibe_jax.core.encoders.pooling import Pooling
@@ -17,12 +16,8 @@ from sibe_jax.core.encoders.stacks import Stacking
 from sibe_jax.parallel.precision import wide
 from sibe_jax.parallel.shards import Lengths, gathered
 
-_policies = jax.checkpoint_policies
-# What a layer keeps for its backward pass. The rest is computed again by the kernels that read these out of
-# the loop's stacks, which costs less than storing it.
-_PRODUCTS = _policies.save_from_both_policies(
-    _policies.dots_with_no_batch_dims_saveable, _policies.save_only_these_names(KEPT)
-)
+# The rest of a layer is computed again by the kernels that read these, which costs less than storing it.
+_PRODUCTS = jax.checkpoint_policies.save_only_these_names(KEPT)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,7 +29,7 @@ def test_the_schedule_class_weights_and_averaging_match_pytorch(tiny_model, synt
     )
     ours, theirs = Encoder.from_pretrained(folder, head=True), encoding.load(folder, 128, head=True)
     trainer = Trainer(ours, texts, labels, settings, None)
-    expected = list(torch_finetune(theirs, texts, labels, batches, settings, dropout=False))
+    expected = [x.item() for x in torch_finetune(theirs, texts, labels, batches, settings, dropout=False)]
     assert_allclose(list(trainer.train(batches)), expected, atol=1e-5)
     trainer.publish()
     assert_allclose(ours.logits(texts), encoding.encode(theirs, texts)[1], atol=1e-5)

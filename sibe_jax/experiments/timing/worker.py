@@ -1,4 +1,4 @@
-"""Runs one contender, and prints its measurements as JSON: python -m tools.benchmarks.worker JOB"""
+"""Runs the contender that its argument describes, and prints the measurements. Both are JSON."""
 
 import importlib
 import json
@@ -37,14 +37,16 @@ def _accelerator_bytes() -> int:
     return torch.cuda.max_memory_allocated() if torch and torch.cuda.is_available() else 0
 
 
-def main(job: dict[str, Any]) -> None:
+def run(job: dict[str, Any]) -> dict[str, Any]:
+    """`job` holds a `function`, such as ours.encode or peers.encode, and its arguments."""
     # The peers get the allocator setting too, except where padded batches would fragment the heap.
     if not job.pop("default_allocator", False):
         keep_freed_memory()
     module, _, function = job.pop("function").partition(".")
-    result = getattr(importlib.import_module(f"tools.benchmarks.{module}"), function)(**job)
-    print(json.dumps({**result, "accelerator_bytes": _accelerator_bytes()}))
+    package = "sibe_jax.experiments.timing" if module in ("ours", "agreement") else "tools.benchmarks"
+    result = getattr(importlib.import_module(f"{package}.{module}"), function)(**job)
+    return {**result, "accelerator_bytes": _accelerator_bytes()}
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    print(json.dumps(run(json.loads(sys.argv[1]))))

@@ -13,18 +13,20 @@ from typing import Any
 from sibe_jax.parallel.progress import log
 from sibe_jax.store.disk import key_of, write_json
 
-_ROOT = Path(__file__).parents[2]
+_PACKAGE = Path(__file__).parents[2]
+# The folder that holds tools/, with the peers in it. A wheel carries a copy.
+_ROOT = _PACKAGE / "checkout" if (_PACKAGE / "checkout").exists() else _PACKAGE.parent
 _BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Runner:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
+    def __init__(self, folder: Path, **environment: str) -> None:
+        self.folder, self._environment = folder.resolve(), environment
 
     def job(self, function: str, **arguments: Any) -> dict[str, Any]:
         """Calls a function of `ours` or `peers` in a fresh process."""
         return self.command(
-            ["tools.benchmarks.worker", json.dumps({"function": function, **arguments})], function
+            ["sibe_jax.experiments.timing.worker", json.dumps({"function": function, **arguments})], function
         )
 
     def _path(self, arguments: Sequence[str], name: str) -> Path:
@@ -38,12 +40,13 @@ class Runner:
         path = self._path(arguments, name)
         if path.exists():
             return json.loads(path.read_text(encoding="utf-8"))
-        log.info("%s", " ".join(arguments))
+        log.info("Running %s", name)
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as errors:
             environment = os.environ | {
                 "TORCHINDUCTOR_CACHE_DIR": scratch,
                 "JAX_COMPILATION_CACHE_DIR": scratch,
                 "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+                **self._environment,
             }
             started = time.perf_counter()
             with subprocess.Popen(
@@ -68,5 +71,4 @@ class Runner:
         if arguments[0].endswith("worker"):
             result |= json.loads(output.splitlines()[-1])
         write_json(path, result)
-        log.info("  %s", result)
         return result

@@ -1,29 +1,43 @@
 """sibe-jax's side of each benchmark."""
 
 import itertools
+from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from sibe_jax.core.encoders.encoder import Encoder
-from sibe_jax.parallel.precision import contract
+from sibe_jax.experiments.timing import work
+from sibe_jax.experiments.timing.worker import measure
+from sibe_jax.parallel.devices import describe_devices
+from sibe_jax.parallel.mesh import accelerated
+from sibe_jax.parallel.precision import contract, resolve_precision
 from sibe_jax.settings import load_config
-from tools.benchmarks import work
-from tools.benchmarks.worker import measure
 
 Result = dict[str, Any]
 
 
 def matmul(precision: str) -> Result:
-    m, k, n = np.array(work.MATMUL_SHAPE) * (1 if jax.default_backend() == "cpu" else 4)
-    a, b = (jax.random.normal(jax.random.key(0), (rows, k), precision) for rows in (m, n))
-    product = jax.jit(lambda a, b: contract("mk,nk->mn", a, b))
-    return measure(lambda: product(a, b).block_until_ready(), True) | {
-        "flop": 2.0 * m * k * n,
-        "device": jax.local_devices()[0].device_kind,
+    """The rate of all the devices, which is one's times their number."""
+    m, k, n = np.array(work.MATMUL_SHAPE) * (4 if accelerated() else 1)
+    dtype, repeats = resolve_precision(precision), work.MATMULS_AT_ONCE if accelerated() else 1
+    a, b = (jax.random.normal(jax.random.key(0), (rows, k), dtype) for rows in (m, n))
+    product = jax.jit(lambda a, b: contract("mk,nk->mn", a, b).astype(dtype if accelerated() else np.float32))
+    return measure(lambda: jax.block_until_ready([product(a, b) for _ in range(repeats)]), True) | {
+        "flop": 2.0 * m * k * n * repeats * (jax.device_count() if accelerated() else 1),
+        "device": describe_devices(),
+        "precision": dtype.name,
+        "accelerated": accelerated(),
     }
+
+
+def random_weights(model: str, texts: str, folder: str) -> Result:
+    """Not a benchmark: makes a model that needs no download."""
+    from sibe_jax.experiments.timing.inputs import random_model
+
+    random_model(model, work.read_texts(texts, 20_000)[0], Path(folder))
+    return {}
 
 
 def vectors(model: str, texts: str, count: int, output: str) -> Result:
@@ -50,22 +64,29 @@ def encode(model: str, texts: str, count: int, precision: str) -> Result:
     )
 
 
-def finetune(model: str, texts: str, count: int, steps: int) -> Result:
-    """Steps from a three-epoch run, in the shapes that the whole run would give them."""
+def finetune(
+    model: str, texts: str, count: int, steps: int, precision: str, recipe: str = "default"
+) -> Result:
+    """Steps from a three-epoch run, in the batches and shapes that the whole run would give them."""
+    from sibe_jax.core.classifier.batches import evened
     from sibe_jax.core.classifier.trainer import Trainer
     from sibe_jax.core.encoders.hub import find_checkpoint
     from sibe_jax.core.encoders.weights import load_stages
 
     checkpoint, (sample, labels) = find_checkpoint(model), work.read_texts(texts, count)
-    encoder = Encoder(checkpoint, load_stages(checkpoint, 2, jnp.dtype("bfloat16"), 0), "01", work.MAX_LENGTH)
-    trainer = Trainer(encoder, sample, labels, load_config("paper").classifier, 0)
-    batches = work.random_batches(len(sample))
-    lengths, plans = trainer.tokens.lengths, trainer.plan(batches)
+    stages, settings = (
+        load_stages(checkpoint, 2, resolve_precision(precision), 0),
+        load_config(recipe).classifier,
+    )
+    trainer = Trainer(Encoder(checkpoint, stages, "01", work.MAX_LENGTH), sample, labels, settings, 0)
+    batches, lengths = work.random_batches(len(sample)), trainer.tokens.lengths
+    batches = evened(batches, lengths) if settings.even_batches else batches
+    plans = trainer.plan(batches)
     chosen = work.typical(batches, lengths.tolist(), steps)
 
     def one_pass() -> None:
         for index in chosen:
-            float(trainer.step(plans[index], index, len(batches)))
+            trainer.step(plans[index], index, len(batches))
         trainer.wait()
 
     members = np.concatenate([batches[index] for index in chosen])
@@ -75,13 +96,16 @@ def finetune(model: str, texts: str, count: int, steps: int) -> Result:
 def stage(
     name: str, vectors: str, count: int, recipe: str, precision: str = "float32", epochs: int = 20
 ) -> Result:
-    """`graph`, `epoch` or `cluster`."""
+    """`graph`, `epoch`, `cluster`, or `whole` for all three."""
     from sibe_jax.core.fit import Fit
 
     config = load_config(recipe, {"gnn.epochs": epochs, "gnn.tile_precision": precision})
     x, labels = work.read_vectors(vectors, count)
     if name == "graph":
-        return measure(lambda: Fit(x, labels, config).graph, True) | {"units": len(x)}
+        result = measure(lambda: jax.block_until_ready(Fit(x, labels, config).graph), True)
+        return result | {"units": len(x), "flop": work.search_flop(*x.shape)}
+    if name == "whole":
+        return measure(lambda: Fit(x, labels, load_config(recipe)).archetypes, True) | {"units": len(x)}
     fit = Fit(x, labels, config, show_progress=False)
     jax.block_until_ready(fit.prepared)
     if name == "epoch":

@@ -8,9 +8,21 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sibe_jax.core.encoders.hub import find_checkpoint
+from sibe_jax.store.disk import key_of
 
 MATMUL_SHAPE = (2048, 1024, 4096)
+# On an accelerator, so that the wait for the last hardly counts.
+MATMULS_AT_ONCE = 8
 MAX_LENGTH, BATCH_SIZE = 512, 16
+
+
+def write_texts(folder: Path, texts: Sequence[str], labels: Int[np.ndarray, " texts"]) -> str:
+    """Returns the path of a file for `read_texts`, which is named by its contents."""
+    rows = ({"text": text, "label": label} for text, label in zip(texts, labels.tolist(), strict=True))
+    lines = "".join(json.dumps(row) + "\n" for row in rows)
+    path = folder / f"texts-{key_of(lines)}.jsonl"
+    path.write_text(lines, encoding="utf-8")
+    return str(path)
 
 
 def read_texts(path: str, count: int) -> tuple[list[str], Int[np.ndarray, " texts"]]:
@@ -44,6 +56,10 @@ def random_batches(count: int) -> list[Int[np.ndarray, " batch"]]:
     return [
         b for _ in range(3) for b in np.split(random.permutation(count), range(BATCH_SIZE, count, BATCH_SIZE))
     ]
+
+
+def search_flop(nodes: int, width: int) -> float:
+    return 2.0 * nodes**2 * width
 
 
 def threshold_epoch_flop(nodes: int) -> float:

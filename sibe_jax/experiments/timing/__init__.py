@@ -1,0 +1,1 @@
+"""Times the stages in fresh processes, for `sibe check` and tools/benchmark.py."""
