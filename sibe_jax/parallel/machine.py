@@ -3,6 +3,7 @@
 import functools
 import time
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,13 @@ from sibe_jax.parallel.precision import contract, resolve_precision
 from sibe_jax.parallel.process import enable_compilation_cache
 
 _PROBE_SECONDS = 0.06
+# For a transformer's programs. Other backends ignore them.
+GPU_OPTIONS: dict[str, Any] = {
+    # cuBLAS adds biases and residuals itself, and needs no lengthy search for each matmul's tiles.
+    "xla_gpu_enable_triton_gemm": False,
+    # Joining the queries', keys' and values' matmuls would copy their weights and results.
+    "xla_gpu_dot_merger_threshold_mb": 0,
+}
 
 
 def host_bytes() -> int:

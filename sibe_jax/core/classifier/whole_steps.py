@@ -19,7 +19,7 @@ from sibe_jax.core.classifier.training import State, Training, clip_scale, summe
 from sibe_jax.core.classifier.updates import Step
 from sibe_jax.core.encoders.packing import Batch, pack_share
 from sibe_jax.core.encoders.whole import Pass
-from sibe_jax.parallel.machine import compiled_to_fit
+from sibe_jax.parallel.machine import GPU_OPTIONS, compiled_to_fit
 from sibe_jax.parallel.mesh import AXIS, SHARDINGS, mesh, paced, place, sharding
 from sibe_jax.parallel.shards import gathered
 
@@ -93,7 +93,7 @@ class WholeSteps:
 
         words = self._words(parts, 0, 0)
         results = [leaf.sharding for leaf in leaves], sharding("replicated")
-        return jax.jit(step, donate_argnums=0, out_shardings=results).lower(
+        return jax.jit(step, donate_argnums=0, out_shardings=results, compiler_options=GPU_OPTIONS).lower(
             leaves,
             self._frozen,
             jax.ShapeDtypeStruct(words.shape, words.dtype, sharding=sharding("batches")),

@@ -13,6 +13,7 @@ from sibe_jax.core.encoders.model import Adapters, Hidden, Layer, Stage, each_de
 from sibe_jax.core.encoders.packing import Batch
 from sibe_jax.core.encoders.pooling import Pooling
 from sibe_jax.core.encoders.stacks import Stacking
+from sibe_jax.parallel.machine import GPU_OPTIONS
 from sibe_jax.parallel.precision import wide
 from sibe_jax.parallel.shards import Lengths, gathered
 
@@ -75,7 +76,7 @@ def _narrowed(stage: Stage, is_stack: bool) -> Stage:
     return jax.tree.map(lambda leaf: leaf.astype(stage.dtype) if leaf.ndim - is_stack == 2 else leaf, stage)
 
 
-@functools.partial(jax.jit, static_argnames=("stacking", "pooling", "logits"))
+@functools.partial(jax.jit, static_argnames=("stacking", "pooling", "logits"), compiler_options=GPU_OPTIONS)
 def encode_batch(
     stages: list[Stage], batch: Batch, stacking: Stacking, pooling: Pooling | None, logits: bool
 ) -> tuple[Float[Array, "slots pooled_width"] | None, Float[Array, "slots classes"] | None]:
