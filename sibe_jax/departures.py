@@ -37,4 +37,8 @@ DEPARTURES: dict[str, dict[str, Any]] = {
 }
 
 # The changes to fine-tuning that measurably help (docs/classifiers.md). Sweeps over stage 2 leave them be.
-CLASSIFIER_DEPARTURES: dict[str, Any] = {"classifier.calibrate": True, "classifier.everyday_share": 0.25}
+CLASSIFIER_DEPARTURES: dict[str, Any] = {
+    "classifier.calibrate": True,
+    "classifier.everyday_share": 0.25,
+    "classifier.even_batches": True,
+}
