@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ class Corpus:
 
 def read_corpus(paths: Sequence[str | Path], options: ReadOptions = DEFAULT_OPTIONS) -> Corpus:
     """One row for each message whose text isn't blank, in input order."""
-    tally = Tally()
+    tally, options = Tally(), replace(options, label_column=None)  # That column is the labelled file's.
     filters = Filters(options, tally.dropped)
     table, parts, beliefs = _gather(paths, options, filters, tally)
     rows = Rows(table)

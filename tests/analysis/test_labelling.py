@@ -273,6 +273,14 @@ def test_text_goes_masked_and_to_the_named_server_alone(label, server, monkeypat
     assert sent.endswith('"now"') and "7946" not in sent and "ann@" not in sent
 
 
+def test_senders_names_are_not_sent(label, server, tmp_path):
+    (tmp_path / "one.csv").write_text("from,text\nZoltana Quirk,ask Quirk about the ferry\n")
+    (tmp_path / "coded.csv").write_text("text,label\nZoltana lies,1\nfine bread,0\n")
+    (row,) = label(input=tmp_path / "one.csv", examples=tmp_path / "coded.csv", shots=2)
+    sent = str(vars(server.requests[0]))
+    assert "ask [name] about" in sent and "[name] lies" in sent and "Quirk" in row["text"]
+
+
 @pytest.mark.parametrize(
     "address", ["localhost:8080", "ftp://localhost/v1", "http://a:b@localhost/v1", "http://["]
 )

@@ -110,6 +110,10 @@ def test_a_series_and_the_chat_beside_a_list(read):
     assert table["chat"].to_pylist() == ["quay"]
 
 
+def test_the_input_needs_no_label_column(read):
+    assert texts(read("a.csv", "text\nLow tide", label_column="code")) == ["Low tide"]
+
+
 def test_the_labelled_file_has_its_own_text_column_and_encoding(write):
     path = write("a.csv", "text,claim,label\na,é,1\nb,ö,0".encode("cp1252"))
     for options, expected in [

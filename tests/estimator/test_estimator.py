@@ -144,8 +144,9 @@ def test_it_agrees_with_the_commands_and_opens_their_workdir(fitted, frame, new,
 def test_a_moved_model_needs_nothing_that_it_was_made_from(tiny_model, synthetic, new, tmp_path):
     base = shutil.copytree(tiny_model("distilbert"), tmp_path / "base")
     settings = {"classifier.model": base, "classifier.epochs": 10, "classifier.learning_rate": 1e-2}
-    labelled = pd.DataFrame({"text": synthetic.texts, "label": synthetic.beliefs})
-    tuned = ArchetypeModel(settings=QUICK | settings).fit(synthetic.texts, labelled=labelled)
+    labelled = pd.DataFrame({"said": synthetic.texts, "code": synthetic.beliefs})
+    columns = {"labelled_text_column": "said", "label_column": "code"}
+    tuned = ArchetypeModel(settings=QUICK | settings, **columns).fit(synthetic.texts, labelled=labelled)
     tuned.save(tmp_path / "tuned")
     (tmp_path / "words.dic").write_text("%\n1\tboats\n%\nferry\t1\n")
     config = load_config(
