@@ -33,6 +33,7 @@ def test_names_are_masked():
         "Hope, it is late": "[name], it is late",
         "I agree with Will and Hope.": "I agree with [name] and [name].",
         "Will said it, thanks will": "[name] said it, thanks [name]",
+        "ask Baker about it": "ask [name] about it",
         "Dr Hope Baker knows": "Dr [name] knows",
         "Truth posted it. Thanks, Truth!": "[name] posted it. Thanks, [name]!",
         "I follow Vaccine News and The Watcher": "I follow [name] and [name]",

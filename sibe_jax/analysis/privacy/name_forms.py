@@ -95,3 +95,5 @@ def _forms_of(words: list[str], needs: list[Use]) -> Iterator[tuple[str, Form]]:
             yield word, Form(need, bar)
         elif place == 0:
             yield word, Form(Use.ADDRESSED, bar)
+        elif len(words) == 2 and needs[0] <= Use.CAPITALISED:  # A surname that is also a word, such as Baker.
+            yield word, Form(Use.CAPITALISED, bar)
