@@ -78,4 +78,4 @@ def _build(study: Study, out: Path) -> Facts:
     return facts
 
 
-BELIEFS = Stage("beliefs", _key, _build, code=("stages.beliefs", "study.indexing", "study.judge"))
+BELIEFS = Stage("beliefs", _key, _build, code=("stages.beliefs",))

@@ -36,7 +36,7 @@ def ingest(study: Study, paths: Sequence[str | Path], options: ReadOptions) -> R
         "ingest",
         key=lambda _: (names, dataclasses.asdict(options)),
         build=lambda _, out: _write(out, read_corpus(sources, options)),
-        code=("stages.ingest", "study.indexing"),
+        code=("stages.ingest",),
     )
     result = study.replace_root(stage)
     log.info(

@@ -200,6 +200,6 @@ PREVALENCE = Stage(
     "prevalence",
     _key,
     _build,
-    code=("stages.prevalence", "stages.codebook", "stages.corrected", "stages.learned"),
+    code=("stages.prevalence", "stages.learned"),
     outputs=("prevalence.csv",),
 )

@@ -21,8 +21,8 @@ def package(tmp_path_factory):
 
 
 def digests():
-    code.code_digest.cache_clear()
-    code._content.cache_clear()
+    for cached in (code.code_digest, code._content, code._imports_of, code._sources, code._data_in):
+        cached.cache_clear()
     return {x.name: code.code_digest(x.code) for x in (EMBED, GRAPH, TRAIN, CUT, CLUSTER, REPORT)}
 
 
@@ -35,6 +35,8 @@ def digests():
         ("core/graph/neighbours.py", {"graph", "train"}, {"embed"}),
         ("core/archetypes/ward/search.py", {"cut"}, {"graph", "train"}),
         ("core/features/affect_heads.safetensors", {"embed"}, {"train"}),
+        ("stages/edits.py", {"cluster"}, {"train", "cut"}),
+        ("stages/graph.py", {"graph"}, {"embed", "train"}),
         ("analysis/keywords.py", {"cluster"}, {"train", "cut"}),
         ("analysis/report/assets/page.css", {"report"}, {"train", "cluster"}),
     ],
