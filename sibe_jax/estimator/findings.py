@@ -22,7 +22,7 @@ from sibe_jax.study.study import Study
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from sibe_jax.pipeline.assigner import Assigner
+    from sibe_jax.stages.assign import Assigner
 
 
 class Findings:

@@ -28,7 +28,7 @@ from sibe_jax.study.history import DERIVED
 from sibe_jax.study.study import FINETUNED
 
 if TYPE_CHECKING:
-    from sibe_jax.pipeline.assigner import Assigned
+    from sibe_jax.stages.assign import Assigned
 
 _K_SETTINGS = ("cluster.k_min", "cluster.k_max", "cluster.merge_threshold")
 # Placing new messages needs only their text.
@@ -237,7 +237,7 @@ class ArchetypeModel(Findings, TransformerMixin, BaseEstimator):
     ) -> tuple[pd.Index, Int[np.ndarray, " read"], "Assigned"]:
         check_is_fitted(self)
         if self._assigner is None:
-            from sibe_jax.pipeline.assigner import Assigner
+            from sibe_jax.stages.assign import Assigner
 
             with opening.finished(self._root, Recipe(self._layer_file)) as study:
                 self._assigner = Assigner(study)

@@ -18,7 +18,7 @@ from sibe_jax.errors import InputError
 from sibe_jax.experiments.classifiers import fit_floor
 from sibe_jax.settings import LORA, RECIPES, Config
 from sibe_jax.stages import finetune, migration
-from sibe_jax.stages.classifying import classified
+from sibe_jax.stages.classify import classified
 from sibe_jax.stages.estimate import expect
 from sibe_jax.store.disk import key_of
 from sibe_jax.store.outputs import files_of

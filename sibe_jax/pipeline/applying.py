@@ -12,9 +12,9 @@ from sibe_jax.corpus import ReadOptions
 from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import opening
-from sibe_jax.pipeline.assigner import Assigner
 from sibe_jax.pipeline.commands import Paths
 from sibe_jax.pipeline.output_files import read_for_output
+from sibe_jax.stages.assign import Assigner
 from sibe_jax.store.rows import rows_of, write_csv
 from sibe_jax.study.choices import Recipe
 from sibe_jax.study.encoders import encode

@@ -17,7 +17,7 @@ from sibe_jax.pipeline.commands import Paths, check_present
 from sibe_jax.pipeline.opening import opened
 from sibe_jax.settings import ClassifierSettings, classifier_of
 from sibe_jax.stages import finetune, publishing
-from sibe_jax.stages.classifying import classified
+from sibe_jax.stages.classify import classified
 from sibe_jax.stages.estimate import expect
 from sibe_jax.stages.ingest import corpus_of, ingest
 from sibe_jax.stages.languages import warn_of_languages
