@@ -128,13 +128,13 @@ class SiBeGNN(Round):
     def embed(self, graph: Graph, inputs: Float[Array, "nodes inputs"], messages: Messages) -> Embedding:
         """Returns the embedding of every node. `messages` are those of `inputs` on this graph."""
         if self.needs_only_messages:
-            return map_rows(lambda some: self.embed_messages(some), messages)
+            return map_rows(lambda some, model: model.embed_messages(some), messages, self)
         signed, pooled = self._rounds(graph.graphs_tuples(), inputs, messages.signed), None
         if messages.pooled is not None:
             assert isinstance(graph, NeighbourGraph)
             both = graph.pooled_graphs_tuple()
             pooled = self._rounds(Signed(both, both), inputs, Signed(messages.pooled, messages.pooled))
-        return map_rows(lambda some: self._spaces(*some), (signed, pooled, messages))
+        return map_rows(lambda some, model: model._spaces(*some), (signed, pooled, messages), self)
 
     def embed_messages(self, messages: Messages) -> Embedding:
         """GCN's fast path, where `needs_only_messages`."""
