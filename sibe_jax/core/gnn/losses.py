@@ -64,7 +64,8 @@ def edge_reconstruction(edges: EdgeBatch) -> Float[Array, "*edges"]:
 
 def sign_loss(sign: int, cosines: Float[Array, "*edges"], margin: Scalar) -> Float[Array, "*edges"]:
     """Eq. 8: ‖zᵢ - zⱼ‖² on a positive edge, and max(0, M - ‖zᵢ - zⱼ‖)² on a negative one."""
-    return 2 - 2 * cosines if sign > 0 else jnp.maximum(margin - _distance(cosines), 0) ** 2
+    squares = 2 - 2 * cosines
+    return squares if sign > 0 else jnp.maximum(margin - _root(squares), 0) ** 2
 
 
 def sign_in_persona(edges: EdgeBatch, margin: Scalar) -> Float[Array, "*edges"]:
@@ -148,8 +149,8 @@ class NeighbourDependence:
 
     def __call__(self, embedding: Embedding, data: Data) -> Scalar:
         balanced, mixing = data.once(self.weights)
-        edges = zip(balanced, self._near(data).dots(embedding.persona), strict=True)
-        same, opposite = ((weights * _distance(cosines, 1e-6)).sum(1) for weights, cosines in edges)
+        edges = zip(balanced, self._near(data).squared_distances(embedding.persona), strict=True)
+        same, opposite = ((weights * _root(squares, 1e-6)).sum(1) for weights, squares in edges)
         gaps = (opposite - same) / (opposite + same + 1e-6)
         return (mixing * (gaps + _GAP_ALLOWANCE)).mean() ** 2
 
@@ -174,9 +175,9 @@ def _balance(
     return jax.lax.fori_loop(0, _BALANCING_ROUNDS, one_round, by_receiver(weights))
 
 
-def _distance(cosines: Float[Array, "*edges"], floor: float = 1e-12) -> Float[Array, "*edges"]:
-    """Between unit vectors. The floor keeps the gradient finite where they coincide."""
-    return jnp.sqrt(jnp.maximum(2 - 2 * cosines, floor))
+def _root(squares: Float[Array, "*edges"], floor: float = 1e-12) -> Float[Array, "*edges"]:
+    """Distances from their squares. The floor keeps the gradient finite where two points coincide."""
+    return jnp.sqrt(jnp.maximum(squares, floor))
 
 
 def _moment(a: Float[Array, "rows a"], b: Float[Array, "rows b"]) -> Float[Array, "a b"]:

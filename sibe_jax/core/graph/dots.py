@@ -1,5 +1,8 @@
 """The dot product of each row of a table with each of its neighbours' rows, and its gradient."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -13,16 +16,23 @@ Table = Float[Array, "nodes width"]
 _MOST_TERMS = 64
 
 
-@jax.custom_vjp
-def neighbour_dots(senders: Senders, table: Table) -> Float[Array, "nodes fan_out"]:
-    return map_rows(_dots, (senders, table), table)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def neighbour_dots(senders: Senders, table: Table, less_one: bool) -> Float[Array, "nodes fan_out"]:
+    """With `less_one` the rows must have length 1, and a·b - 1 is worked out as -‖a - b‖² / 2.
+
+    Taking 1 from the cosine of two close rows would leave few of its digits.
+    """
+    term = (lambda a, b: -((a - b) ** 2) / 2) if less_one else jnp.multiply
+    return map_rows(functools.partial(_summed, term), (senders, table), table)
 
 
-def _dots(rows: tuple[Senders, Float[Array, "rows width"]], table: Table) -> Float[Array, "rows fan_out"]:
+def _summed(
+    term: Callable, rows: tuple[Senders, Float[Array, "rows width"]], table: Table
+) -> Float[Array, "rows fan_out"]:
     senders, own = rows
     if _spelled_out(table.shape[1]):
-        return sum(own[:, None, i] * _take(table[:, i], senders) for i in range(table.shape[1]))  # type: ignore[return-value]
-    return (own[:, None] * _take(table, senders)).sum(-1)
+        return sum(term(own[:, None, i], _take(table[:, i], senders)) for i in range(table.shape[1]))
+    return term(own[:, None], _take(table, senders)).sum(-1)
 
 
 def _received(rows: tuple[Senders, Float[Array, "rows fan_out"]], table: Table) -> Float[Array, "rows width"]:
@@ -37,14 +47,16 @@ def _add_sent(total: Table, rows: tuple[Senders, Array, Array]) -> Table:
     return total.at[senders].add(weights[..., None] * own[:, None], mode="promise_in_bounds")
 
 
-def _backward(kept: tuple[Senders, Table], cotangent: Float[Array, "nodes fan_out"]) -> tuple[None, Table]:
+def _backward(
+    _less_one: bool, kept: tuple[Senders, Table], cotangent: Float[Array, "nodes fan_out"]
+) -> tuple[None, Table]:
     """Adds into one table in place, where differentiating the loop would make a table for each piece."""
     senders, table = kept
     received = map_rows(_received, (senders, cotangent), table)
     return None, received + sum_rows(_add_sent, jnp.zeros_like(table), (senders, cotangent, table))
 
 
-neighbour_dots.defvjp(lambda senders, table: (neighbour_dots(senders, table), (senders, table)), _backward)
+neighbour_dots.defvjp(lambda *arguments: (neighbour_dots(*arguments), arguments[:2]), _backward)
 
 
 def _spelled_out(terms: int) -> bool:

@@ -78,7 +78,11 @@ class NeighbourGraph:
 
     def dots(self, table: Float[Array, "nodes width"]) -> Signed[Float[Array, "nodes fan_out"]]:
         """The dot product of each receiver's row with each of its neighbours'."""
-        return Signed(*jnp.hsplit(neighbour_dots(jnp.hstack(self.senders), table), 2))
+        return Signed(*jnp.hsplit(neighbour_dots(jnp.hstack(self.senders), table, False), 2))
+
+    def squared_distances(self, table: Float[Array, "nodes width"]) -> Signed[Float[Array, "nodes fan_out"]]:
+        """From each receiver's row to each of its neighbours'. The rows must have length 1."""
+        return Signed(*jnp.hsplit(-2 * neighbour_dots(jnp.hstack(self.senders), table, True), 2))
 
     def edge_loss(
         self, terms: EdgeTerms, weights: Float[Array, " parts"], tables: Mapping[str, Float[Array, "nodes _"]]

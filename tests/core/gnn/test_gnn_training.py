@@ -10,6 +10,8 @@ from sibe_jax.core.fit import Fit, Stored
 from sibe_jax.core.gnn.losses import factored, similarity_gap
 from sibe_jax.core.gnn.objective import total_loss
 from sibe_jax.core.gnn.problem import embed, input_projection
+from sibe_jax.core.graph.neighbours import NeighbourGraph
+from sibe_jax.core.graph.signed import Signed
 from sibe_jax.core.vectors import principal_axes, unit_rows
 
 
@@ -134,6 +136,14 @@ def test_the_similarity_loss_keeps_its_digits_when_the_fit_is_good():
     # The loss is 1e-5, so subtracting terms near 1 in float32 would leave two digits.
     assert loss == pytest.approx((gap**2).sum() / scale, rel=1e-4)
     assert np.linalg.norm(gradient - 4 * gap @ z / scale) < 1e-3 * np.linalg.norm(gradient)
+
+
+def test_distances_between_close_neighbours_keep_their_digits():
+    z = unit_rows(1 + 1e-3 * np.random.default_rng(0).normal(size=(9, 8))).astype(np.float32)
+    senders = (np.arange(9)[:, None] + [1, 2]) % 9
+    graph = NeighbourGraph(Signed(senders, senders), Signed(*np.ones((2, 9, 2))))
+    wanted = ((z[senders] - z[:, None].astype(np.float64)) ** 2).sum(-1)
+    assert_allclose(jax.jit(graph.squared_distances)(z).negative, wanted, rtol=1e-5)
 
 
 def test_few_wide_rows_get_the_same_inputs_by_the_short_route():
