@@ -25,7 +25,7 @@ from sibe_jax.settings import ClassifierSettings, load_config
 from tools import compare_torch
 from tools.parity import jax_side, measures, torch_side, verdicts
 from tools.parity.case import make_case, make_nodes
-from tools.parity.stages import RECIPES, Stage
+from tools.parity.stages import RECIPES, Stage, stages
 from tools.torch_reference import encoding, finetuning, pipeline
 
 TEXTS, LENGTH, BATCH = 80, 16, 4
@@ -60,7 +60,7 @@ def test_float32_agrees_and_saves_the_table_and_plot(case, tmp_path, capsys):
     assert table in capsys.readouterr().out
     assert (tmp_path / "float32.png").read_bytes().startswith(b"\x89PNG")
     rows = [line for line in table.splitlines() if line.startswith("|")][2:]
-    assert len(rows) == 37
+    assert len(rows) == 39
     # Only many steps together may need float64 to clear them.
     assert all("agrees" in row for row in rows if " steps: " not in row)
 
@@ -81,12 +81,9 @@ def test_the_wrong_gelu_is_caught_in_the_first_layer(case, monkeypatch):
     assert first.in_float64 > 1e-5
 
 
-def test_a_slightly_wrong_loss_is_named_and_fails_the_command(case, tmp_path, monkeypatch, capsys, request):
+def test_a_slightly_wrong_loss_is_named_and_fails_the_command(case, tmp_path, monkeypatch, capsys):
     right = losses.belief_loss
     monkeypatch.setattr(losses, "belief_loss", lambda *arguments: 1.0001 * right(*arguments))
-    # A compiled program would keep the right loss now, and the wrong one afterwards.
-    jax_side._gradient.clear_cache()
-    request.addfinalizer(jax_side._gradient.clear_cache)
     # Stops after the first losses, before anything else can compile the error in.
     compare = verdicts.compare
     monkeypatch.setattr(verdicts, "compare", lambda *arguments: itertools.islice(compare(*arguments), 19))
@@ -95,24 +92,37 @@ def test_a_slightly_wrong_loss_is_named_and_fails_the_command(case, tmp_path, mo
     assert "First stage that diverges: paper: belief loss" in capsys.readouterr().out
 
 
+def test_training_that_is_wrong_only_in_float32_diverges(case, monkeypatch):
+    def fit(nodes, precision, right=jax_side.fit):
+        rate = nodes.config.gnn.learning_rate * (1.002 if precision == "float32" else 1)
+        config = nodes.config.override({"gnn.learning_rate": rate})
+        return right(dataclasses.replace(nodes, config=config), precision)
+
+    monkeypatch.setattr(jax_side, "fit", fit)
+    stage = next(each for each in stages(case, "float32") if each.name == "default, 100 steps")
+    first = next(verdicts.judge(stage, "float32"))
+    assert first.verdict == verdicts.DIVERGES and first.in_float64 < 1e-9
+
+
 @pytest.mark.parametrize(
-    ("errors", "iterated", "verdict"),
+    ("errors", "limit", "verdict"),
     [
         # Ours in float32, PyTorch's in float32, ours in float64.
-        ((1e-3, 0, 0), False, verdicts.DIVERGES),
-        ((1e-3, -5e-4, 0), False, verdicts.ROUNDING),
-        ((1e-3, 0, 0), True, verdicts.ROUNDING),
-        ((1e-3, -5e-4, 1e-7), True, verdicts.DIVERGES),
-        ((np.nan, 0, 0), True, verdicts.DIVERGES),
+        ((1e-3, 0, 0), 0, verdicts.DIVERGES),
+        ((1e-3, -5e-4, 0), 0, verdicts.ROUNDING),
+        ((1e-3, 0, 0), 2e-3, verdicts.ROUNDING),
+        ((3e-3, 0, 0), 2e-3, verdicts.DIVERGES),
+        ((1e-3, -5e-4, 1e-7), 2e-3, verdicts.DIVERGES),
+        ((np.nan, 0, 0), 2e-3, verdicts.DIVERGES),
     ],
 )
-def test_a_miss_counts_as_rounding_only_on_evidence(errors, iterated, verdict):
+def test_a_miss_counts_as_rounding_only_on_evidence(errors, limit, verdict):
     def side(narrow, wide):
         return lambda precision: {
             "x": [np.ones(1), np.ones(1) + (narrow if precision == "float32" else wide)]
         }
 
-    stage = Stage("stage", side(errors[0], errors[2]), side(errors[1], 0), iterated=iterated)
+    stage = Stage("stage", side(errors[0], errors[2]), side(errors[1], 0), limits={"x": limit})
     assert [row.verdict for row in verdicts.judge(stage, "float32")] == [verdict]
 
 

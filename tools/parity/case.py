@@ -64,6 +64,11 @@ def make_nodes(case: Case, vectors: Float[np.ndarray, "texts width"], config: Co
     return Nodes(enrich(next(parts), next(parts), config.embed).numpy(), case.labels, config)
 
 
+def training_results(losses: Float[np.ndarray, " steps"], embeddings: list[np.ndarray]) -> Results:
+    """The first losses have a row of their own, since rounding has had no time to grow in them."""
+    return {"first losses": list(losses[:5]), "losses": list(losses), "embeddings": embeddings}
+
+
 def by_module(arrays: Mapping[str, Float[np.ndarray, "..."]]) -> list[Float[np.ndarray, " values"]]:
     """Joins each weight to its bias.
 

@@ -24,7 +24,7 @@ from sibe_jax.core.gnn.programs import compiled
 from sibe_jax.core.graph.neighbours import NeighbourGraph
 from sibe_jax.parallel.mesh import mesh
 from sibe_jax.parallel.precision import resolve_precision
-from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module
+from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module, training_results
 
 # One sign's senders and receivers, in the reference's order, and its weights.
 EdgeList = tuple[Int[np.ndarray, "2 edges"], Float[np.ndarray, " edges"]]
@@ -115,7 +115,7 @@ def _gradient(network: Network, losses: list, problem: Any, prepared: list) -> t
 
 def gnn_steps(nodes: Nodes, precision: str) -> Results:
     found = fit(nodes, precision)
-    return {"losses": list(found.curves["total"]), "embeddings": [found.belief, found.persona]}
+    return training_results(found.curves["total"], [found.belief, found.persona])
 
 
 def partition(nodes: Nodes, precision: str) -> Results:

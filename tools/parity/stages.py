@@ -1,7 +1,7 @@
 """What is compared, in order, and how closely it must agree."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +15,8 @@ from tools.parity.case import FINETUNING_STEPS, GNN_STEPS, Case, Nodes, Results,
 RECIPES = ("paper", "default")
 REAL_ENCODER, TIGHT, FLOAT64 = 1e-4, 1e-5, 1e-9
 _WIDEST_TINY_ENCODER = 64
+# docs/pytorch.md has the differences in sound runs that these were set by.
+_TRAINING_LIMITS = {"first losses": 3e-5, "losses": 3e-3, "embeddings": 5e-2}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +28,8 @@ class Stage:
     # In float32.
     tolerance: float = TIGHT
     measure: Callable[[Any, Any], float] = measures.relative_error
-    # Each step feeds the next, so that one ReLU or argmax that rounding flips can grow without bound.
-    iterated: bool = False
+    # By row, where each step feeds the next: the most that a ReLU or argmax flipped by rounding may grow to.
+    limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 
 def stages(case: Case, precision: str) -> Iterator[Stage]:
@@ -35,7 +37,8 @@ def stages(case: Case, precision: str) -> Iterator[Stage]:
     tolerance = TIGHT if tiny else REAL_ENCODER
     yield Stage("encoder", *_sides("forward", case), tolerance)
     yield Stage("first batch", *_sides("gradients", case), tolerance)
-    yield Stage(f"{FINETUNING_STEPS} AdamW steps", *_sides("finetuning", case), tolerance, iterated=True)
+    limits = dict.fromkeys(("losses", "weights"), 10 * tolerance)
+    yield Stage(f"{FINETUNING_STEPS} AdamW steps", *_sides("finetuning", case), tolerance, limits=limits)
     ours, theirs = map(cache, _sides("vectors", case))
     for recipe in RECIPES:
         config = load_config(recipe, {"gnn.epochs": GNN_STEPS})
@@ -56,8 +59,10 @@ def _graph_stages(recipe: str, nodes: Nodes) -> Iterator[Stage]:
     if nodes.config.gnn.weighted:
         yield Stage(f"{recipe}, edge weights", partial(weights, ours), partial(weights, theirs))
     yield Stage(recipe, *_sides("losses", nodes))
-    yield Stage(f"{recipe}, {GNN_STEPS} steps", *_sides("gnn_steps", nodes), iterated=True)
-    yield Stage(f"{recipe}, partition", *_sides("partition", nodes), 0, measures.partition_gap, iterated=True)
+    yield Stage(f"{recipe}, {GNN_STEPS} steps", *_sides("gnn_steps", nodes), limits=_TRAINING_LIMITS)
+    yield Stage(
+        f"{recipe}, partition", *_sides("partition", nodes), 0, measures.partition_gap, {"1 - ARI": 0.02}
+    )
 
 
 def _edge_gap(nodes: Nodes) -> Callable[[measures.Ends, measures.Ends], float]:

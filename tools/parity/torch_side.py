@@ -11,7 +11,7 @@ from jaxtyping import Float, Shaped
 from torch import Tensor
 
 from tools.parity import jax_side
-from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module
+from tools.parity.case import FINETUNING, Case, Nodes, Results, by_module, training_results
 from tools.torch_reference import clustering, encoding, gnn
 from tools.torch_reference.finetuning import finetune
 from tools.torch_reference.graph import Edges, Graph, build_graph
@@ -80,7 +80,7 @@ def losses(nodes: Nodes, precision: str, dense: bool = False) -> Results:
 
 def gnn_steps(nodes: Nodes, precision: str) -> Results:
     model = initial_model(nodes, precision)
-    return {"losses": list(np.array(list(gnn.train(model)))[:, 0]), "embeddings": list(map(_array, model()))}
+    return training_results(np.array(list(gnn.train(model)))[:, 0], list(map(_array, model())))
 
 
 def partition(nodes: Nodes, precision: str) -> Results:

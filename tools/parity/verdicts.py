@@ -37,7 +37,7 @@ def compare(case: Case, precision: str) -> Iterator[Row]:
 
 
 def judge(stage: Stage, precision: str) -> Iterator[Row]:
-    """A miss in float32 is rounding only if float64 agrees and the stage is known to magnify rounding."""
+    """A miss in float32 is rounding only if float64 agrees, and it is no larger than rounding explains."""
     ours, theirs = _run(stage.ours, precision), _run(stage.theirs, precision)
     differences, exact = _differences(stage, ours, theirs), min(stage.tolerance, FLOAT64)
     tolerance = exact if precision == "float64" else stage.tolerance
@@ -53,7 +53,7 @@ def judge(stage: Stage, precision: str) -> Iterator[Row]:
         if difference <= tolerance:
             yield row
             continue
-        limit = np.inf if stage.iterated else _DRIFT_FACTOR * drift.get(name, 0)
+        limit = max(stage.limits.get(name, 0), _DRIFT_FACTOR * drift.get(name, 0))
         verdict = ROUNDING if wide.get(name, np.inf) <= exact and difference < limit else DIVERGES
         yield dataclasses.replace(
             row, verdict=verdict, in_float64=wide.get(name), torch_drift=drift.get(name)
