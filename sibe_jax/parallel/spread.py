@@ -1,6 +1,7 @@
 """Loops inside a compiled program whose steps are shared among the devices that its arguments lie on.
 
-Arrays that every step reads are passed as `shared`, and reach it after its own item.
+Arrays that every step reads are passed as `shared`, and reach it after its own item. One that a step closed
+over would still have the whole mesh in its type, and fail on several devices.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from sibe_jax.parallel.mesh import AXIS, SHARDINGS
+from sibe_jax.parallel.mesh import AXIS, SHARDINGS, accelerated
 
 Tree = TypeVar("Tree")
 
@@ -37,7 +38,7 @@ def replicated(tree: Tree, like: jax.Array) -> Tree:
 def _in_pieces(rows: Tree) -> Tree | None:
     """Rows, padded with zeros, in as many pieces for each device. None if they are too few to split."""
     count, devices = len(jax.tree.leaves(rows)[0]), devices_of(rows)
-    at_once = 2048 if jax.default_backend() == "cpu" else 131072
+    at_once = 131072 if accelerated() else 2048
     if devices == 1 and count <= 4 * at_once:
         return None
     pieces = -(-count // (devices * at_once)) * devices
@@ -61,10 +62,10 @@ def map_rows(function: Callable[..., Tree], rows: Any, *shared: Any) -> Tree:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(jax.tree.leaves(rows)[0])], results)
 
 
-def sum_rows(add: Callable[[Tree, Any], Tree], zeros: Tree, rows: Any) -> Tree:
+def sum_rows(add: Callable[..., Tree], zeros: Tree, rows: Any, *shared: Any) -> Tree:
     """`add` over a few rows at a time. Rows of zeros must add nothing."""
     pieces = _in_pieces(rows)
-    return add(zeros, rows) if pieces is None else sum_items(add, zeros, pieces, "nodes")
+    return add(zeros, rows, *shared) if pieces is None else sum_items(add, zeros, pieces, "nodes", *shared)
 
 
 def map_items(function: Callable[..., Tree], items: Any, kind: str, *shared: Any) -> Tree:

@@ -48,12 +48,12 @@ def _sum(
     weights: Float[Array, "edges *heads 1"],
     x: Float[Array, "nodes *heads width"],
 ) -> Float[Array, "nodes *heads width"]:
-    def add(total: Array, edges: tuple[Array, Array, Array]) -> Array:
+    def add(total: Array, edges: tuple[Array, Array, Array], x: Array) -> Array:
         senders, receivers, weights = edges
         return total.at[receivers].add(weights * x[senders])
 
     zeros = jnp.zeros_like(x)
-    return sum_rows(add, zeros, (senders, receivers, weights)) if len(senders) else zeros
+    return sum_rows(add, zeros, (senders, receivers, weights), x) if len(senders) else zeros
 
 
 def _sum_backward(
@@ -62,10 +62,10 @@ def _sum_backward(
     """The same sum along the reversed edges. Differentiating the loop would make a table for each piece."""
     senders, receivers, weights, x = kept
 
-    def of_weights(ends: tuple[Array, Array]) -> Array:
+    def of_weights(ends: tuple[Array, Array], x: Array, cotangent: Array) -> Array:
         return (x[ends[0]] * cotangent[ends[1]]).sum(-1, keepdims=True)
 
-    by_weight = map_rows(of_weights, (senders, receivers)) if len(senders) else weights
+    by_weight = map_rows(of_weights, (senders, receivers), x, cotangent) if len(senders) else weights
     return None, None, by_weight, _sum(receivers, senders, weights, cotangent)
 
 
