@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
 PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
-.PHONY: demo lint check test
+.PHONY: demo lint check test compile
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/sibe demo
@@ -22,6 +22,12 @@ check: lint
 
 test: lint
 	$(PYTEST) --durations=20
+
+# The `compile` extra stays in a folder of its own: with no GPU, JAX would complain of it at every start.
+compile: $(VENV)/.installed-test
+	$(INSTALL) --upgrade --target $(VENV)/gpu-compiler 'nvidia-cuda-nvcc>=13' \
+		jax-cuda13-plugin==$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')
+	PYTHONPATH=$(VENV)/gpu-compiler JAX_PLATFORMS=cpu $(BIN)/pytest tests/tools/test_compile_for.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'

@@ -1,4 +1,4 @@
-"""Says what the rest of a run will take, and refuses one that can't fit in memory."""
+"""Says what the rest of a run will take, and on a CPU refuses one that can't fit in memory."""
 
 import dataclasses
 import functools
@@ -58,7 +58,7 @@ def _announce(study: Study, first: str, goal: str, labelled: Sequence[str] | Non
     ahead = _Ahead(study, first, goal, labelled, machine)
     stages = ahead.costs(config)
     if too_large := [cost for cost in stages if not cost.fits(machine)]:
-        raise InputError(refusal(too_large[0], machine, config, ahead.costs))
+        _too_large(refusal(too_large[0], machine, config, ahead.costs), machine)
     seconds, peak = sum(cost.seconds for cost in stages), max(cost.peak(machine) for cost in stages)
     log.info("Estimate: about %s and %.1f GiB", _duration(seconds), peak / GIB)
     for cost in stages if seconds > _LONG_SECONDS else ():
@@ -71,10 +71,16 @@ def announce_pass(checkpoint: Checkpoint, texts: Sequence[str], length: int, con
     lengths = _lengths(checkpoint, _some(texts), length)
     cost = encode.cost("labelling", checkpoint.architecture, lengths, size, 0, machine)
     if not cost.fits(machine):
-        raise InputError(
-            f"Model {checkpoint.name} needs about {cost.device_bytes / GIB:.1f} GiB, and can't fit."
-        )
+        needs = f"Model {checkpoint.name} needs about {cost.device_bytes / GIB:.1f} GiB, and can't fit."
+        _too_large(needs, machine)
     log.info("Estimate for labelling %d texts: about %s", len(texts), _duration(cost.seconds))
+
+
+def _too_large(message: str, machine: Machine) -> None:
+    """The estimates were fitted on a CPU. On an accelerator, it is each program's compiler that refuses."""
+    if not machine.accelerated:
+        raise InputError(f"{message} To try anyway, raise --config.devices.memory_gib.")
+    log.warning("%s That is only an estimate on these devices, so the run goes on.", message)
 
 
 def _lengths(checkpoint: Checkpoint, texts: Sequence[str], most: int) -> list[int]:
@@ -184,7 +190,6 @@ def refusal(cost: Cost, machine: Machine, config: Config, costs_with: Callable[[
             break
     return (
         f"The {cost.stage} stage needs about {needed / GIB:.1f} GiB, and {where} {there / GIB:.1f}. {remedy}."
-        " To try anyway, raise --config.devices.memory_gib."
     )
 
 

@@ -7,12 +7,14 @@ import socket
 from unittest import mock
 
 import jax
+import numpy as np
 import pytest
 
 from sibe_jax import InputError
 from sibe_jax.parallel import devices, launch
 from sibe_jax.parallel.joining import connect
 from sibe_jax.parallel.process import profiled
+from sibe_jax.store.checkpoints import Checkpoints
 from tests.support.processes import free_address, outputs_of, run_together
 
 PRELUDE = """
@@ -95,6 +97,28 @@ assert facts["recall"] > 0.95
     slurm = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "2", "SLURM_STEP_NODELIST": "127.0.0.1"}
     commands = [["-c", PRELUDE + script, task] for task in (0, 1)]
     outputs_of(commands, **slurm, JAX_COORDINATOR_PORT=free_address().split(":")[1])
+
+
+def test_hosts_write_their_own_shards_in_the_background_and_one_process_resumes(tmp_path):
+    _, commands = on_two_hosts(f"""
+    import numpy as np
+    from pathlib import Path
+    from sibe_jax.parallel import mesh
+    from sibe_jax.store.checkpoints import Checkpoints
+    mesh.multihost_utils = "nothing is gathered"
+    checkpoints = Checkpoints(Path({str(tmp_path)!r}), 0)
+    for step in (1, 2):
+        split = mesh.place(step * np.arange(8, dtype=np.float32), "weights")
+        state = split, mesh.place(np.float32(step), "replicated"), np.ones(3)
+        checkpoints.save(step, state, background=True)
+        split.delete()
+        checkpoints.wait()
+""")
+    outputs_of(commands, devices=2)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["latest.json", "step-2"]
+    assert len(list(tmp_path.glob("step-2/ocdbt.process_*"))) == 2
+    step, arrays = Checkpoints(tmp_path, 0).restore((np.zeros(8, np.float32), np.float32(0), np.zeros(3)))
+    assert (step, *(x.tolist() for x in arrays)) == (2, list(range(0, 16, 2)), 2, [1, 1, 1])
 
 
 @pytest.mark.parametrize(

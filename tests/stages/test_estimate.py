@@ -1,13 +1,17 @@
 """The estimate before a run, and the refusal of what can't fit."""
 
+import dataclasses
 import re
 
+import numpy as np
 import pytest
 
 from sibe_jax import load_config
 from sibe_jax.core.encoders.hub import find_checkpoint
+from sibe_jax.parallel import machine
 from sibe_jax.parallel.memory import GIB
-from sibe_jax.stages import finetune
+from sibe_jax.parallel.mesh import as_accelerator
+from sibe_jax.stages import estimate, finetune
 from sibe_jax.stages.estimate import after_encoding, refusal
 from sibe_jax.study.costs import Machine, Size
 from tests.support.commands import QUICK, sibe
@@ -41,6 +45,20 @@ def test_a_large_model_is_pointed_to_rematerialisation():
 
     assert not tuning(config)[0].fits(LAPTOP)
     assert "--config.devices.rematerialise=True" in refusal(tuning(config)[0], LAPTOP, config, tuning)
+
+
+def test_on_an_accelerator_the_estimate_only_warns_and_the_compiler_refuses(
+    synthetic, tmp_path, monkeypatch, capsys
+):
+    small = dataclasses.replace(LAPTOP, accelerated=True, host_bytes=1, device_bytes=1)
+    monkeypatch.setattr(estimate, "measure_machine", lambda _: small)
+    monkeypatch.setattr(machine, "device_bytes", lambda: 1000)
+    np.save(tmp_path / "vectors.npy", synthetic.vectors)
+    flags = {"input": synthetic.write_csv(tmp_path / "chat.csv"), "embeddings": tmp_path / "vectors.npy"}
+    for recipe, work in (("paper", "The threshold graph"), ("default", "SiBeGNN")):
+        with as_accelerator(), pytest.raises(SystemExit, match=f"{work} needs .* and a device has"):
+            sibe("run", workdir=tmp_path / recipe, config=recipe, belief_column="label", **flags)
+        assert "so the run goes on" in capsys.readouterr().err
 
 
 def test_a_run_is_refused_before_any_model_runs_and_otherwise_estimated_first(synthetic, tmp_path, capsys):

@@ -8,6 +8,8 @@ from jax.experimental import topologies
 
 from sibe_jax.errors import InputError
 
+# One device, and two hosts of four.
+LAYOUTS = ("1", "2x4")
 # An H100 SXM, from OpenXLA's device specs.
 _H100 = """
 platform_name: "CUDA"
@@ -39,14 +41,15 @@ gpu_device_info {
 @dataclasses.dataclass(frozen=True)
 class Target:
     platform: str
-    # For one device, and for two hosts of four.
+    # For each of `LAYOUTS`.
     topologies: tuple[str, str]
     bytes_per_second: float
     # FLOP/s of matmuls in bfloat16, and in full float32.
     narrow_rate: float
     wide_rate: float
 
-    def devices(self, pod: bool) -> list[jax.Device]:
+    def devices(self, layout: str) -> list[jax.Device]:
+        pod = LAYOUTS.index(layout)
         if self.platform == "tpu":
             if importlib.util.find_spec("libtpu") is None:
                 raise InputError("Compiling for a TPU needs libtpu: pip install '.[tpu]'.")

@@ -17,3 +17,7 @@ class Work(NamedTuple):
 
 def blank(tree: Any, kind: str) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding(kind)), tree)
+
+
+def shaped(*shape: int, dtype: Any = "float32", kind: str = "replicated") -> Any:
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding(kind))

@@ -13,17 +13,26 @@ from typing import Any
 
 import jax
 
+from sibe_jax.parallel.machine import compiled_to_fit
+from sibe_jax.parallel.mesh import accelerated
+
 _PROGRAMS_KEPT = 32
 # What a program's text names without spelling out: Python callbacks, and constants that JAX passes in.
 _UNSEEN = ("callback", "jax.const")
 _programs: collections.OrderedDict[tuple, jax.stages.Compiled] = collections.OrderedDict()
 _lock = threading.Lock()
 _jitted = functools.cache(jax.jit)
+_fitting = functools.partial(
+    compiled_to_fit, work="SiBeGNN", remedy="take fewer messages, or lower gnn.hidden_size or gnn.depth"
+)
 
 
 def compiled(function: Callable, *arguments: Any, own_code: bool) -> Callable:
     """Returns `function` compiled for arguments like these. With `own_code`, it is traced afresh."""
     if not own_code:
+        if accelerated():
+            # The call finds this compilation again.
+            _fitting(_jitted(function).lower(*arguments))
         return _jitted(function)
     leaves, structure = jax.tree.flatten(arguments)
 
@@ -43,10 +52,10 @@ def compiled(function: Callable, *arguments: Any, own_code: bool) -> Callable:
 def _compile(lowered: jax.stages.Lowered, shardings: tuple) -> jax.stages.Compiled:
     text = lowered.as_text()
     if any(mark in text for mark in _UNSEEN):
-        return lowered.compile()
+        return _fitting(lowered)
     key = hashlib.sha256(text.encode()).digest(), shardings
     with _lock:
-        _programs[key] = _programs.pop(key, None) or lowered.compile()
+        _programs[key] = _programs.pop(key, None) or _fitting(lowered)
         if len(_programs) > _PROGRAMS_KEPT:
             _programs.popitem(last=False)
         return _programs[key]

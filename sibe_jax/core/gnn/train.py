@@ -1,5 +1,6 @@
 """Full-batch training, scanned in chunks of epochs."""
 
+import contextlib
 import dataclasses
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,14 +20,14 @@ from sibe_jax.core.gnn.programs import compiled
 from sibe_jax.core.graph.signed import Signed
 from sibe_jax.core.recording import Checkpoints, Scalars
 from sibe_jax.errors import InputError
-from sibe_jax.parallel.mesh import fetch
+from sibe_jax.parallel.mesh import accelerated, fetch
 from sibe_jax.parallel.progress import progress_bar
 from sibe_jax.parallel.spread import replicated
 from sibe_jax.settings import GnnSettings
 
 Tree = TypeVar("Tree")
 Prepared = list[list[Any]]
-_EPOCHS_PER_CHUNK = 10
+EPOCHS_PER_CHUNK = 10
 
 
 class Diverged(InputError):
@@ -97,17 +98,24 @@ def train(
     fixed = problem, prepared, *parts.numbers_as(beliefs.dtype), np.int32(settings.epochs)
     if done < settings.epochs:
         program = compiled(run_chunk, state, np.int32(done), *fixed, own_code=parts.own_code)
-    with progress_bar("Training SiBeGNN", settings.epochs, "epoch", show_progress, done) as bar:
-        for first in range(done, settings.epochs, _EPOCHS_PER_CHUNK):
+    with (
+        progress_bar("Training SiBeGNN", settings.epochs, "epoch", show_progress, done) as bar,
+        contextlib.ExitStack() as ending,
+    ):
+        if checkpoints:
+            ending.callback(checkpoints.wait)
+        for first in range(done, settings.epochs, EPOCHS_PER_CHUNK):
             state, values = program(state, np.int32(first), *fixed)
-            done = min(first + _EPOCHS_PER_CHUNK, settings.epochs)
+            done = min(first + EPOCHS_PER_CHUNK, settings.epochs)
             curves[first:done] = fetch(values)[: done - first]
             _check_finite(curves, parts.losses)
             if scalars:
                 for epoch in range(first, done):
                     scalars.write(epoch, dict(zip(names, curves[epoch].tolist(), strict=True)))
             if checkpoints and done < settings.epochs:
-                checkpoints.save(done, [curves, *_plain_leaves((state, correction))])
+                checkpoints.save(
+                    done, [curves, *_plain_leaves((state, correction))], background=accelerated()
+                )
             bar.update(done - first)
     embedding = fetch(compiled(embed_all, state.best, problem, own_code=parts.own_code)(state.best, problem))
     if not all(np.isfinite(space).all() for space in embedding):
@@ -148,7 +156,7 @@ def run_chunk(
         network = dataclasses.replace(network, params=optax.apply_updates(params, updates))
         return State(network, optimizer_state, *best), jnp.append(total, values)
 
-    state, values = jax.lax.scan(step, state, first + jnp.arange(_EPOCHS_PER_CHUNK, dtype=first.dtype))
+    state, values = jax.lax.scan(step, state, first + jnp.arange(EPOCHS_PER_CHUNK, dtype=first.dtype))
     # Left to itself the compiler might shard a learned table, and the next chunk would compile anew.
     return replicated(state, like=problem.data.beliefs), values
 

@@ -15,7 +15,7 @@ from sibe_jax.core.graph.signed import Evidence, Signed
 from sibe_jax.core.graph.threshold import ThresholdGraph
 from sibe_jax.core.graph.tiles import Layout, Pairs, Tiles, spread_tiles
 from sibe_jax.core.trees import leaf_name
-from sibe_jax.parallel.mesh import Tree, fetch, place
+from sibe_jax.parallel.mesh import Tree, accelerated, fetch, place
 from sibe_jax.settings import GraphSettings
 
 Graph = ThresholdGraph | NeighbourGraph
@@ -29,7 +29,7 @@ def build_graph(
 ) -> tuple[Graph, dict[str, Any]]:
     """The graph and its statistics. Threshold edges are pairs; neighbour edges have a direction."""
     graph: Graph
-    exact = settings.is_exact(len(x), jax.default_backend() != "cpu")
+    exact = settings.is_exact(len(x), accelerated())
     if settings.kind == "threshold":
         graph, facts = threshold_graph(x, labels, settings, weighted, exact)
     elif exact:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from sibe_jax.parallel.mesh import accelerated
 from sibe_jax.parallel.spread import map_rows, sum_rows
 
 Senders = Int[Array, "rows fan_out"]
@@ -60,7 +61,7 @@ neighbour_dots.defvjp(lambda *arguments: (neighbour_dots(*arguments), arguments[
 
 
 def _spelled_out(terms: int) -> bool:
-    return jax.default_backend() == "cpu" and terms <= _MOST_TERMS
+    return not accelerated() and terms <= _MOST_TERMS
 
 
 def _take(x: Float[Array, "nodes ..."], rows: Int[Array, "..."]) -> Float[Array, "..."]:

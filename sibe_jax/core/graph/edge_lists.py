@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, UInt8, UInt32
 
 from sibe_jax.core.encoders.layers import dropout
 from sibe_jax.core.graph.tiles import Layout, Rule, pack
-from sibe_jax.parallel.mesh import fetch
+from sibe_jax.parallel.mesh import accelerated, fetch
 from sibe_jax.parallel.spread import map_items
 
 _EDGES_AT_ONCE, _ON_ACCELERATOR = 2048, 262_144
@@ -70,7 +70,7 @@ def list_edges(
         found = blocks[rows[tile], bit * bits.shape[1] + row], blocks[columns[tile], column]
         ends.append(np.stack(found)[:, scales[tile] > 0])
     left, right = np.hstack(ends)
-    part = _EDGES_AT_ONCE if jax.default_backend() == "cpu" else _ON_ACCELERATOR
+    part = _ON_ACCELERATOR if accelerated() else _EDGES_AT_ONCE
     listed = left, right, np.full(len(left), 1 / chance, np.float32)
     edges = Edges(*(np.pad(x, (0, -len(x) % part)).reshape(-1, part) for x in listed))
     return edges, np.bincount(blocks.ravel(), degrees.ravel(), nodes)[:nodes]

@@ -26,6 +26,7 @@ from sibe_jax.core.graph.tiles import (
     spread_tiles,
 )
 from sibe_jax.core.vectors import gram
+from sibe_jax.parallel.machine import compiled_to_fit
 from sibe_jax.parallel.mesh import fetch, place
 from sibe_jax.parallel.progress import progress_bar
 from sibe_jax.parallel.spread import map_items
@@ -67,7 +68,7 @@ def threshold_graph(
         }
     layout, ones = Layout.of(blocks, x), place(np.ones((len(x), 1), x.dtype), "replicated")
     rules = (spread_tiles(_rule(each, limits, x.dtype)) for each, limits in zip(pairs, bounds, strict=True))
-    tiles = [Tiles(stored_bits(rule, layout), rule.pairs) for rule in rules]
+    tiles = [_stored(rule, layout) for rule in rules]
     plain = Layout.of(blocks, x[:, :0])
     layout = layout if weighted else plain
 
@@ -92,6 +93,12 @@ def threshold_graph(
     strengths = Signed(*(at_each_node(side, True) for side in (0, 1))) if weighted else degrees
     graph = ThresholdGraph(kept, degrees, strengths, layout, place(bounds[: 2 * (not exact)], "replicated"))
     return graph, facts
+
+
+def _stored(rule: Rule, layout: Layout) -> Tiles:
+    remedy = "lower graph.exact_up_to or graph.partners"
+    program = compiled_to_fit(stored_bits.lower(rule, layout), "The threshold graph", remedy)
+    return Tiles(program(rule, layout), rule.pairs)
 
 
 def _chance_of_listing(sample: Tiles, affordable: float) -> float | None:

@@ -9,13 +9,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from sibe_jax.parallel.mesh import fetch, mesh, place
+from sibe_jax.parallel.mesh import accelerated, fetch, mesh, place
 from sibe_jax.parallel.overlap import overlapped
 from sibe_jax.parallel.precision import contract
 from sibe_jax.parallel.progress import progress_bar
 from sibe_jax.parallel.spread import map_items
 
-_KEY_STEP, _MOST_KEYS = 1024, 8192
+_KEY_STEP, MOST_KEYS = 1024, 8192
 
 
 class Neighbours(NamedTuple):
@@ -31,6 +31,11 @@ class Neighbours(NamedTuple):
         return Neighbours(*(np.take_along_axis(array, kept, 1) for array in self))
 
 
+def block_shape() -> tuple[int, int]:
+    """The devices, and the queries that each takes at once."""
+    return mesh().size, 8192 if accelerated() else 512
+
+
 def nearest(
     queries: Float[np.ndarray, "queries width"],
     x: Float[np.ndarray, "nodes width"],
@@ -42,9 +47,9 @@ def nearest(
     Tiles have a few fixed shapes, so a query's answer doesn't depend on the others.
     """
     ids = np.pad(candidates, (0, -len(candidates) % _KEY_STEP), constant_values=-1).astype(np.int32)
-    starts = range(0, len(ids), _MOST_KEYS)
-    tiles = [place((x[tile], tile), "replicated") for tile in (ids[i : i + _MOST_KEYS] for i in starts)]
-    shape = mesh().size, 512 if jax.default_backend() == "cpu" else 8192
+    starts = range(0, len(ids), MOST_KEYS)
+    tiles = [place((x[tile], tile), "replicated") for tile in (ids[i : i + MOST_KEYS] for i in starts)]
+    shape = block_shape()
     empty = place((np.zeros((*shape, count), np.int32), np.full((*shape, count), -np.inf, x.dtype)), "tiles")
     found = Neighbours(np.empty((len(queries), count), np.int32), np.empty((len(queries), count), x.dtype))
 

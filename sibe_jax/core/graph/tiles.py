@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8
 
 from sibe_jax.core.graph.signed import Signed
-from sibe_jax.parallel.mesh import Tree, mesh, place
+from sibe_jax.parallel.mesh import Tree, accelerated, mesh, place
 from sibe_jax.parallel.precision import contract, matmul_t, t_matmul
 
 _LARGEST_TILE, _LARGEST_ON_ACCELERATOR = 1280, 8192
@@ -147,7 +147,7 @@ def all_tiles(labels: Int[np.ndarray, " nodes"]) -> tuple[Int[np.ndarray, "block
     """Blocks at the size that leaves the fewest entries in the stored tiles, and every pair of them."""
     counts = np.bincount(labels, minlength=2)
     # Each tile also has a fixed cost, about that of this many entries.
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = not accelerated()
     largest, fixed = (_LARGEST_TILE, 120_000) if on_cpu else (_LARGEST_ON_ACCELERATOR, 10_000_000)
 
     def entries(size: int) -> int:
