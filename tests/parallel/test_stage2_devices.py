@@ -110,7 +110,8 @@ def lower_every_step():
             placed(training.first_state(parts, config.gnn, nodes, 0, np.float32)),
             shape(dtype="int32"),
         )
-        lower(jax.jit(prepare_losses), losses, embedding, problem.data)
+        if recipe == "default":
+            lower(jax.jit(prepare_losses), losses, embedding, problem.data)
         lower(jax.jit(training.run_chunk), state, epoch, problem, prepared, losses, optimizer, epoch)
         lower(jax.jit(training.embed_all), state.best, problem)
 
