@@ -3,24 +3,12 @@
 import dataclasses
 from collections.abc import Callable
 
-
 from sibe_jax.core.encoders.architecture import Architecture
 from sibe_jax.core.encoders.families import architecture_of
+from sibe_jax.experiments.timing.inputs import random_config
 from sibe_jax.settings import Config, load_config
 from tools.compiling import stage_2, transformers
 from tools.compiling.work import Work
-
-_LARGE = {
-    "model_type": "roberta",
-    "vocab_size": 50265,
-    "hidden_size": 1024,
-    "num_attention_heads": 16,
-    "intermediate_size": 4096,
-    "max_position_embeddings": 514,
-    "type_vocab_size": 1,
-    "hidden_dropout_prob": 0.1,
-    "attention_probs_dropout_prob": 0.1,
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +18,9 @@ class Sizes:
 
     @property
     def roberta(self) -> Architecture:
-        return architecture_of(_LARGE | {"num_hidden_layers": self.layers}, "roberta-large")
+        return architecture_of(
+            random_config("roberta-large") | {"num_hidden_layers": self.layers}, "roberta-large"
+        )
 
 
 PROGRAMS: dict[str, Callable[[Sizes, Config], Work]] = {
