@@ -29,7 +29,7 @@ from sibe_jax.core.trees import named_arrays
 from sibe_jax.core.vectors import unit_rows
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.mesh import fetch
-from sibe_jax.parallel.process import enable_compilation_cache, release_freed_memory
+from sibe_jax.parallel.process import release_freed_memory, start_jax
 from sibe_jax.settings import Config
 
 Arrays = dict[str, np.ndarray]
@@ -67,7 +67,7 @@ class Fit:
     show_progress: bool = True
 
     def __post_init__(self) -> None:
-        enable_compilation_cache()
+        start_jax()
         self.steps = {name: Once() for name in self._keys()}
 
     def variant(self, config: Config, persona: np.ndarray | None = None, **changes: Any) -> "Fit":
@@ -230,7 +230,7 @@ def check(config: Config, **parts: Any) -> None:
     try:
         state, numbers = first_state(found, config.gnn, len(x), 0, x.dtype), found.numbers_as(x.dtype)
         problem, prepared, epoch = tiny.problem, tiny.prepared, np.int32(0)
-        jax.eval_shape(lambda *given: run_chunk(*given, problem, prepared, *numbers, epoch), state, epoch)
+        jax.eval_shape(lambda state, at: run_chunk(state, at, problem, prepared, *numbers, at), state, epoch)
     except InputError:
         raise
     except (TypeError, ValueError) as error:

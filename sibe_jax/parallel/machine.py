@@ -12,7 +12,7 @@ import psutil
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.memory import GIB
 from sibe_jax.parallel.precision import contract, resolve_precision
-from sibe_jax.parallel.process import enable_compilation_cache
+from sibe_jax.parallel.process import start_jax
 
 _PROBE_SECONDS = 0.06
 # For a transformer's programs. Other backends ignore them.
@@ -69,7 +69,7 @@ def compiled_to_fit(lowered: jax.stages.Lowered, work: str, remedy: str) -> jax.
 @functools.cache
 def matmul_rate(precision: str) -> float:
     """FLOP/s of one device, from a moment of work."""
-    enable_compilation_cache()
+    start_jax()
     size = 1024 if jax.default_backend() == "cpu" else 8192
     x = jax.device_put(np.ones((size, size), resolve_precision(precision)), jax.local_devices()[0])
     product = jax.jit(contract, static_argnums=0)

@@ -16,7 +16,7 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 
 
 @functools.cache
-def enable_compilation_cache() -> None:
+def start_jax() -> None:
     """Names the devices, and keeps compiled programs between runs unless the user has set that up already.
 
     Only host 0 writes JAX's cache. In a folder of its own, a rerun would leave the others compiling without

@@ -23,7 +23,7 @@ from unittest import mock
 from sibe_jax import InputError
 from sibe_jax.parallel import hosts
 from sibe_jax.parallel.joining import connect
-from sibe_jax.parallel.process import enable_compilation_cache
+from sibe_jax.parallel.process import start_jax
 
 def listening():
     return [c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
@@ -64,7 +64,7 @@ def test_hosts_meet_share_and_listen_only_on_loopback():
     with mock.patch.object(hosts, "index", lambda: 1 - jax.process_index()):
         assert (join_shares(rows[hosts.index() :: 2], 5) == rows).all()
     jax.config.update("jax_compilation_cache_dir", None)
-    enable_compilation_cache()
+    start_jax()
     assert jax.config.jax_compilation_cache_dir is None
     print(json.dumps([seen, listening()]))
 """)

@@ -77,7 +77,9 @@ def training(nodes: int, config: Config) -> Work:
     inputs = shaped(nodes, settings.input_size) if settings.inputs == "features" else None
     data, messages = Data(shaped(nodes, _WIDTHS[config.graph.kind]), shaped(nodes), graph, inputs), None
     if inputs is not None:
-        messages = jax.eval_shape(lambda *given: aggregate(*given, settings.persona_unsigned), graph, inputs)
+        messages = jax.eval_shape(
+            functools.partial(aggregate, unsigned=settings.persona_unsigned), graph, inputs
+        )
     losses, optimizer = blank(parts.numbers_as(dtype), "replicated")
     spaces = shaped(nodes, settings.belief_size), shaped(nodes, settings.persona_size), shaped(nodes)
     prepared = blank(jax.eval_shape(prepare_losses, losses, Embedding(*spaces), data), "replicated")

@@ -26,7 +26,7 @@ from sibe_jax.parallel.machine import compiled_to_fit
 from sibe_jax.parallel.mesh import accelerated, fetch, join_shares, place
 from sibe_jax.parallel.overlap import overlapped
 from sibe_jax.parallel.precision import resolve_precision, wide
-from sibe_jax.parallel.process import enable_compilation_cache, keep_freed_memory
+from sibe_jax.parallel.process import keep_freed_memory, start_jax
 from sibe_jax.parallel.progress import progress_bar
 
 
@@ -61,7 +61,7 @@ class Encoder:
         self._pooling = Pooling(reading.poolings, skipped)
         self._project = Projection(reading, checkpoint.folder, checkpoint.architecture.width)
         self._programs: dict[tuple, jax.stages.Compiled] = {}
-        enable_compilation_cache()
+        start_jax()
         keep_freed_memory()
 
     @property

@@ -74,7 +74,7 @@ class GAT(nnx.Module):
 
     def __call__(self, graph: jraph.GraphsTuple) -> Float[Array, "nodes outputs"]:
         nodes, senders, receivers = len(graph.nodes), graph.senders, graph.receivers
-        x = self.linear(graph.nodes).reshape(nodes, *self.as_sender.shape)
+        x = self.linear(graph.nodes).reshape(nodes, *self.as_sender[...].shape)
         sent, received = ((x * a[...]).sum(-1, keepdims=True) for a in (self.as_sender, self.as_receiver))
         on_edges = jax.nn.leaky_relu(sent[senders] + received[receivers], 0.2)
         on_itself = jax.nn.leaky_relu(sent + received, 0.2)

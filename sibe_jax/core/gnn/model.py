@@ -169,7 +169,7 @@ class SiBeGNN(Round):
     ) -> Embedding:
         """Eq. 3: z_b = W_b h and z_p = W_p h, each of length 1."""
         hidden = self._hidden(signed)
-        if pooled is None:
+        if pooled is None or messages.pooled is None:
             persona, skipped = self.persona(hidden), (messages.signed.positive + messages.signed.negative) / 2
         else:
             persona, skipped = self.persona(self._hidden(pooled)), messages.pooled

@@ -25,7 +25,8 @@ class Network:
 
     @classmethod
     def of(cls, model: SiBeGNN) -> Self:
-        definition, params, state = nnx.split(model, nnx.Param, ...)
+        definition, *states = nnx.split(model, nnx.Param, ...)
+        params, state = states
         named = [
             {leaf_name(path): x for path, x in jax.tree.leaves_with_path(part)} for part in (params, state)
         ]

@@ -35,13 +35,13 @@ def compiled(function: Callable, *arguments: Any, own_code: bool) -> Callable:
             _fitting(_jitted(function).lower(*arguments))
         return _jitted(function)
     leaves, structure = jax.tree.flatten(arguments)
+    of_results: Any = None
 
     def flat(*leaves: Any) -> list:
         nonlocal of_results
         results, of_results = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
         return results
 
-    of_results: Any = None
     flat.__name__ = function.__name__
     # Two programs that each dropped a different argument could have the same text.
     lowered = jax.jit(flat, keep_unused=True).lower(*leaves)
@@ -55,7 +55,7 @@ def _compile(lowered: jax.stages.Lowered, shardings: tuple) -> jax.stages.Compil
         return _fitting(lowered)
     key = hashlib.sha256(text.encode()).digest(), shardings
     with _lock:
-        _programs[key] = _programs.pop(key, None) or _fitting(lowered)
+        _programs[key] = _programs.pop(key) if key in _programs else _fitting(lowered)
         if len(_programs) > _PROGRAMS_KEPT:
             _programs.popitem(last=False)
         return _programs[key]

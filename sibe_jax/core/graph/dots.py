@@ -32,7 +32,8 @@ def _summed(
 ) -> Float[Array, "rows fan_out"]:
     senders, own = rows
     if _spelled_out(table.shape[1]):
-        return sum(term(own[:, None, i], _take(table[:, i], senders)) for i in range(table.shape[1]))
+        terms = (term(own[:, None, i], _take(table[:, i], senders)) for i in range(table.shape[1]))
+        return functools.reduce(jnp.add, terms)
     return term(own[:, None], _take(table, senders)).sum(-1)
 
 
