@@ -87,7 +87,7 @@ def _model(runner: Runner, shape: str, texts: str) -> str:
 
 def _errors(runner: Runner, model: str, texts: str, precision: str) -> dict[str, float]:
     """Each stage's relative error on the devices, taking the CPU's float32 as right."""
-    arrays = []
+    arrays: list = []
     for side, its_precision in (
         (runner, precision),
         (Runner(runner.folder / "cpu", JAX_PLATFORMS="cpu"), "float32"),

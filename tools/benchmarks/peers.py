@@ -178,8 +178,8 @@ def ablate(workdir: str, recipe: str, form: str, epochs: int, seeds: int) -> Res
 
     config = load_config(recipe)
     with read_only(workdir) as study:
-        corpus, embedded, beliefs = corpus_of(study), study[EMBED], study[BELIEFS]
-    peer = _Stage2((files.load_vectors(embedded), files.load_node_labels(corpus, beliefs)), config, form)
+        corpus, embedded, judged = corpus_of(study), study[EMBED], study[BELIEFS]
+    peer = _Stage2((files.load_vectors(embedded), files.load_node_labels(corpus, judged)), config, form)
     tokens = tokenize(files.load_node_texts(corpus))
     training = _measure(lambda: peer.train(epochs), peer.dense)
     (belief, persona), (x, beliefs), labels = peer.embedded, peer.arrays, peer.cluster()

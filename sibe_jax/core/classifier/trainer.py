@@ -52,8 +52,9 @@ class Trainer:
         family = encoder.checkpoint.family
         training = Training(stages, family, self.tokens, labels, settings, devices, dropout_seed, optimizer)
         self._training, self._layout, self.plan = training, training.layout, training.plan
-        self._frozen: list = training.model_layout.placed(stages)[:-1] if settings.lora_rank else []
-        self._steps = (WholeSteps if accelerated() else StagewiseSteps)(training, self._frozen)
+        frozen: Any = training.model_layout.placed(stages)[:-1] if settings.lora_rank else []
+        self._frozen: list = frozen
+        self._steps = (WholeSteps if accelerated() else StagewiseSteps)(training, frozen)
         self._steps.state = State(self._layout.placed(training.trained(stages)))
         self._kept: list[Trained] | None = None
         self._rates, self._is_started = np.zeros(0), False
