@@ -38,6 +38,7 @@ class Labelled:
     labelling_models: tuple[str, ...] = ()  # Those that gave any of the labels, in place of people.
     probabilities: Float[np.ndarray, "n"] | None = None  # A teacher's.
     columns: dict[str, list[str]] = field(default_factory=dict)  # As `Corpus.columns`.
+    sheets: tuple[str, ...] = ()  # The ids of the coded sheets among its files.
 
     @property
     def targets(self) -> Real[np.ndarray, "n"]:
@@ -52,6 +53,7 @@ class Vote(NamedTuple):
     text: str
     label: int
     labelled_by: str
+    sheet: str = ""
 
 
 def read_labelled(
@@ -103,7 +105,8 @@ def read_labelled(
         )
     models = models_among(vote.labelled_by for vote in votes)
     texts = [distinct.texts[i] for i in kept]
-    return Labelled(texts, majority, dict(+dropped), tuple(models), columns=columns)
+    sheets = tuple(sorted({vote.sheet for vote in votes if vote.sheet}))
+    return Labelled(texts, majority, dict(+dropped), tuple(models), columns=columns, sheets=sheets)
 
 
 def named(paths: LabelledFiles) -> str:

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from sibe_jax.analysis.findings import agreement
 from sibe_jax.analysis.findings.sampling import Round, chances
+from sibe_jax.analysis.findings.sheets import sheet_id
 from sibe_jax.corpus.labelled import MODEL_MARK, models_among
 from sibe_jax.stages.cluster import load_labels
 from sibe_jax.stages.ingest import corpus_of
@@ -21,7 +22,7 @@ from sibe_jax.study import files
 from sibe_jax.study.study import Study
 
 RECORDS = "coding-"
-_SHEET, _ANSWERS = "coding-sheet-", "coding-answers-"
+_SHEET, _ANSWERS = files.SHEET, "coding-answers-"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,12 +105,12 @@ class Codebook:
         self.items |= {item: (name, row) for row, item in enumerate(record["items"])}
 
     def add_sheet(self, design: Round) -> list[str]:
-        """Returns each row's item: a letter first and no spaces, so that no spreadsheet reformats it."""
+        """Returns each row's item."""
         strata = design.strata.astype("<i2").tobytes()
         key = key_of(self._corpus, hashlib.sha256(strata).hexdigest(), design.drawn.tolist())
         record = {
             "corpus": self._corpus,
-            "items": [f"m{key[:8]}-{row + 1:04d}" for row in range(len(design.drawn))],
+            "items": [f"{sheet_id(key)}-{row + 1:04d}" for row in range(len(design.drawn))],
             "drawn": design.drawn.tolist(),
             "rates": design.rates.tolist(),
             "levels": design.levels,

@@ -133,7 +133,7 @@ def _train(study: Study, out: Path, labelled: Labelled, partial: Path, curves: P
     if hosts.is_writer():
         tuned.encoder.save_pretrained(out / "classifier")
         record = {"format": 1, "confusion": confusion, "labelling_models": labelled.labelling_models}
-        validation = json.dumps(record)
+        validation = json.dumps(record | ({"sheets": labelled.sheets} if labelled.sheets else {}))
         (out / "classifier" / VALIDATION_FILE).write_text(validation + "\n", encoding="utf-8")
     return {
         "settings": {**config.classifier.model_dump(), "seed": config.seed},

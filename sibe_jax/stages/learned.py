@@ -4,15 +4,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
+from sibe_jax.analysis.findings.sheets import sheet_id
 from sibe_jax.core.classifier.familiar import Region
+from sibe_jax.core.classifier.labels import VALIDATION_FILE
+from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.stages.beliefs import BELIEFS, load_familiar, ready_probabilities
 from sibe_jax.stages.embed import EMBED, load_plain_vectors
 from sibe_jax.stages.ingest import corpus_of
 from sibe_jax.store.results import Facts, Result
 from sibe_jax.study import files
 from sibe_jax.study.judge import Judged
+from sibe_jax.study.models import locate
 from sibe_jax.study.study import FINETUNED, Stage, Study
 
 if TYPE_CHECKING:
@@ -87,13 +91,20 @@ def _opinions(study: Study, coded: Int[np.ndarray, " coded"]) -> dict[str, Float
 
 
 def _was_trained_on(study: Study, coded: Int[np.ndarray, " coded"]) -> bool:
-    """Whether the labelled file held far more of the coded texts than of the others, as a sheet would."""
-    if study.classifier != FINETUNED or not len(coded):
+    """Whether the classifier's labelled files held the coded texts."""
+    if study.classifier is None or not len(coded):
         return False
+    if study.classifier != FINETUNED:
+        # One from another workdir keeps nothing of its texts, but names the sheets that it read.
+        path = find_checkpoint(locate(study, study.classifier)).folder / VALIDATION_FILE
+        record = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+        keys = (name.removeprefix(files.SHEET) for name in study.workdir.record_names(files.SHEET))
+        return any(f'"{sheet_id(key)}"' in record for key in keys)
     if files.LABELLED not in (trained := study.kept_result("finetune")).digests:
         return False
     texts = files.load_node_texts(corpus_of(study))
-    known: Bool[np.ndarray, " nodes"] = np.isin(files.fingerprints(texts), np.load(trained / files.LABELLED))
+    known = np.isin(files.fingerprints(texts), np.load(trained / files.LABELLED))
+    # Any file that was labelled before the sample was drawn holds about as many of the other texts.
     return known[coded].mean() > 0.1 + np.delete(known, coded).sum() / max(len(known) - len(coded), 1)
 
 

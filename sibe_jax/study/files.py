@@ -24,6 +24,8 @@ GRAPH = "graph.npz"
 WEIGHTS, EMBEDDINGS, LOSSES = "sibegnn.npz", "embeddings.npz", "losses.csv"
 TREE = "tree.npy"
 CUT = "cut.npy"
+# How the name of each coding sheet's record starts.
+SHEET = "coding-sheet-"
 PARTITION, MESSAGES = "partition.npz", "messages.parquet"
 
 

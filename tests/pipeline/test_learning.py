@@ -147,3 +147,5 @@ def test_a_classifier_that_was_fine_tuned_on_a_sheet_is_not_tested_by_it(
     assert "trained on those very texts" in checks(workdir)["Classifier"].finding
     sibe("learn", workdir=workdir)
     assert metrics(workdir)["prevalence"]["learned"]["starts_from"] == ["ready"]
+    sibe("cluster", workdir=workdir, classifier=shutil.copytree(workdir / "classifier", tmp_path / "copy"))
+    assert metrics(workdir)["prevalence"]["learned"]["starts_from"] == ["ready"]

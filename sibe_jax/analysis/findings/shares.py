@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 _Z = 1.959963984540054
 # Each message's group, from 0, or -1 to leave it out.
@@ -131,6 +131,14 @@ def extreme(rows: Sequence[Mapping[str, Any]], highest: bool) -> Mapping[str, An
     first, *others = sorted(rows, key=lambda row: row["share"], reverse=highest)
     apart = (first["low"] > row["high"] if highest else first["high"] < row["low"] for row in others)
     return first if all(apart) else None
+
+
+def above(rows: Sequence[Mapping[str, Any]], overall: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The rows that lie above the corpus's interval, with their own widened for being one of many."""
+    if not rows or overall["share"] is None or overall["high"] is None:
+        return []
+    stretch = ndtri(1 - 0.025 / len(rows)) / _Z
+    return [row for row in rows if row["share"] - stretch * (row["share"] - row["low"]) > overall["high"]]
 
 
 def error_range(

@@ -62,6 +62,11 @@ class Answer(NamedTuple):
     value: int | None  # None where the coder can't tell.
 
 
+def sheet_id(key: str) -> str:
+    """What a sheet's items start with: a letter first and no spaces, so that no spreadsheet reformats it."""
+    return f"m{key[:8]}"
+
+
 def sheet_files(output: Path) -> list[Path]:
     """A CSV file has its instructions beside it."""
     return [output] if output.suffix.lower() == ".xlsx" else [output, output.with_suffix(".instructions.txt")]
@@ -176,7 +181,7 @@ def _votes_in(path: Path, sheet: str | None, encoding: str | None) -> list[Vote]
         if not texts:
             raise InputError(f"{path}: this coded sheet has no column named 'text'; put it back.")
         votes += [
-            Vote(texts[0], answer.value, answer.coder)
+            Vote(texts[0], answer.value, answer.coder, answer.item.partition("-")[0])
             for answer in _answers_in(path, row, "")
             if answer.question == BELIEF and answer.value is not None
         ]

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from sibe_jax.analysis.findings.shares import extreme
+from sibe_jax.analysis.findings.shares import above, extreme
 from sibe_jax.analysis.report import contents as limits
 from sibe_jax.analysis.report import heatmaps, palette, share_figures, trust, wording, zoomable
 from sibe_jax.analysis.report.contents import Contents
@@ -47,7 +47,9 @@ def render(contents: Contents, drawings: dict[str, bytes], tables: dict[str, Row
         belief_colours=palette.BELIEFS,
         few_messages=share_figures.FEW_MESSAGES,
         few_coded=share_figures.FEW_CODED,
+        fewest_drawn=share_figures.FEWEST_DRAWN,
         extreme=extreme,
+        above=above,
         most_chats_drawn=heatmaps.MOST_CHATS,
         most_chats_listed=_MOST_CHATS_LISTED,
         fewest_texts=limits.FEWEST_TEXTS_FOR_A_KEYWORD,

@@ -15,6 +15,8 @@ from sibe_jax.analysis.report.palette import BELIEFS, INK, MUTED
 
 # A share that rests on fewer than these is drawn hollow.
 FEW_MESSAGES, FEW_CODED = 30, 10
+# An archetype that has fewer messages than this in a chat or period is not drawn there.
+FEWEST_DRAWN = 5
 # How many archetypes get a panel of their own, in rows of three.
 _MOST_PANELS, _ACROSS = 6, 3
 _GREY = "#aab3bf"
@@ -111,7 +113,7 @@ def _within(
     """One archetype's shares in the first `count` groups, and which rest on little."""
     cells = groups.cells
     messages, *columns = (cells.grid(x, count)[:, archetype] for x in (cells.messages, *cells.estimates))
-    shares = Shares(*columns)
+    shares = Shares(*np.where(messages >= FEWEST_DRAWN, columns, np.nan))
     return shares, _is_thin(contents, shares, messages)
 
 
@@ -135,8 +137,13 @@ def _rows(
         drawing.beside(right, place, worded, 8, MUTED if row["share"] is None else INK)
     left.set(title="Messages", xticks=[], xlim=(0, 1.35 * max(sizes.max(), 1)))
     left.spines["bottom"].set_visible(False)
-    right.set(title=_title(contents, shares), xlim=(-0.02, 1.02), xticks=np.linspace(0, 1, 5))
-    right.xaxis.set_major_formatter(PercentFormatter(1))
+    # Crosses are drawn against the whole scale, so that a provisional flag doesn't look large.
+    highest = np.max(
+        np.where(np.isnan(shares.share), 1, np.fmax(shares.share, shares.high))[sizes > 0], initial=0
+    )
+    end = next(end for end in (0.2, 0.4, 1) if highest <= end)
+    right.set(title=_title(contents, shares), xlim=(-0.02 * end, 1.02 * end), xticks=np.linspace(0, end, 5))
+    right.xaxis.set_major_formatter(PercentFormatter(1, 0))
     right.grid(axis="x")
     return figure, right
 

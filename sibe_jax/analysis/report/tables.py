@@ -48,7 +48,9 @@ def _grid(rows: Sequence[Row]) -> list[list[str]]:
 
 def markdown(rows: Sequence[Row]) -> str:
     """Padded, so that it also reads well in a terminal."""
-    grid = [[re.sub(r"([\\|<*`\[]|(?<!\w)_)", r"\\\1", text) for text in line] for line in _grid(rows)]
+    grid = [
+        [re.sub(r"([\\|*`\[]|<(?!0\.1%)|(?<!\w)_)", r"\\\1", text) for text in line] for line in _grid(rows)
+    ]
     widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
     grid.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in grid)

@@ -11,7 +11,7 @@ from sklearn.metrics import cohen_kappa_score
 from sibe_jax.analysis.findings import agreement
 from sibe_jax.analysis.findings.estimates import CodedShares
 from sibe_jax.analysis.findings.sampling import chances, draw
-from sibe_jax.analysis.findings.shares import ClassifierShares, LabelShares, extreme
+from sibe_jax.analysis.findings.shares import ClassifierShares, LabelShares, above, extreme
 from tools import simulate_prevalence as simulation
 
 CONFUSION = [[172, 28], [26, 174]]
@@ -86,6 +86,8 @@ def test_an_extreme_is_named_only_if_its_interval_is_apart():
     rows = [dict(zip(("share", "low", "high"), x, strict=True)) for x in ((1, 0, 4), (3, 2, 5), (8, 6, 9))]
     assert extreme(rows, highest=True) is rows[2] and extreme(rows, highest=False) is None
     assert extreme([row | {"low": None, "high": None} for row in rows], highest=True) is None
+    overall = {"share": 4, "low": 3, "high": 5}
+    assert above(rows, overall) == rows[2:] and not above(rows * 10, overall)
 
 
 def test_draws_have_the_asked_size_and_leave_every_text_a_chance():
