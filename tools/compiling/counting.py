@@ -94,7 +94,8 @@ class Program:
             yield Kernel(each.name, kind, trips, self._moved(each, scope) * trips, *flop)
 
     def _fused(self, instruction: Instruction) -> str | None:
-        called = instruction.operation == "fusion" and re.search(r"calls=%([\w.-]+)", instruction.attributes)
+        is_fusion = instruction.operation in ("fusion", "fusion-start")
+        called = is_fusion and re.search(r"calls=%([\w.-]+)", instruction.attributes)
         return called[1] if called else None
 
     def _inside(self, instruction: Instruction, scope: dict) -> Iterator[tuple[Instruction, dict]]:
