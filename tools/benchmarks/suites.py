@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from sibe_jax.experiments.timing.inputs import clumped_vectors
 from sibe_jax.experiments.timing.runner import Runner
 from sibe_jax.store.disk import key_of
 
 OURS = "sibe-jax"
-_MOST_STEPS = 50
+_MOST_STEPS, _PAPERS_MESSAGES = 50, 553_648
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,10 +77,13 @@ class Setting:
 
 def encode(s: Setting) -> Iterator[Case]:
     for name, (texts, words, available) in s.texts.items():
+        cases = [
+            ("float32", 5000, ["eager", "onnx"]),
+            ("bfloat16", 10000, ["eager", "compiled"]),
+            ("bfloat16", 400, ["eager"]),
+        ]
         for precision, size, forms in (
-            ("float32", 5000, ("eager", "onnx")),
-            ("bfloat16", 10000, ("eager", "compiled")),
-            ("bfloat16", 400, ("eager",)),
+            [("bfloat16", 50000, ["eager", "compiled"])] if s.accelerated else cases
         ):
             job = {
                 "model": s.model,
@@ -111,6 +117,7 @@ def finetune(s: Setting) -> Iterator[Case]:
             "grouped, compiled": {"grouped": True, "form": "compiled"},
         }
         if s.accelerated:
+            del forms["random batches"]
             forms["grouped, CUDA graphs"] = {"grouped": True, "form": "graphs"}
         results |= {
             f"PyTorch, {title}": s.runner.job("peers.finetune", **job, **form)
@@ -192,4 +199,12 @@ def ablate(s: Setting) -> Iterator[Case]:
         yield Case(f"sibe ablate, {recipe}, {s.nodes:,} texts", "", "", results)
 
 
-SUITES = {suite.__name__: suite for suite in (encode, finetune, gnn, stages, run, ablate)}
+def scale(s: Setting) -> Iterator[Case]:
+    """Stage 2 whole, on made-up vectors. No peer is run: the reference holds a number for every pair."""
+    path, (x, labels) = s.runner.folder / "clumped.npz", clumped_vectors(s.count(_PAPERS_MESSAGES / 30))
+    np.savez(path, vectors=x, labels=labels)
+    result = s.runner.job("ours.stage", name="whole", vectors=str(path), count=len(x), recipe="default")
+    yield Case(f"stage 2, default, {len(x):,} made-up vectors", "texts", "", {OURS: result})
+
+
+SUITES = {suite.__name__: suite for suite in (encode, finetune, gnn, stages, scale, run, ablate)}

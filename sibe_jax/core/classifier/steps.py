@@ -25,7 +25,7 @@ _loss_and_cotangent, _clip_scale = jax.jit(jax.value_and_grad(summed_loss)), jax
 
 
 class StagewiseSteps:
-    def __init__(self, training: Training, frozen: list[Stage]) -> None:
+    def __init__(self, training: Training, frozen: list) -> None:
         self._training, self._frozen, self.state = training, frozen, State([])
 
     def step(self, parts: Sequence[Part], number: int, rates: np.ndarray, average_share: float) -> Array:
