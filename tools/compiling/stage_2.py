@@ -37,11 +37,17 @@ def _labels(nodes: int) -> np.ndarray:
 
 
 def neighbour_search(nodes: int, config: Config) -> Work:
-    """One block of queries against one tile of keys."""
-    queries, count, width = search.block_shape(), config.graph.neighbours + 1, _WIDTHS["neighbours"]
+    """One block of queries against a tile of keys of the mean size."""
+    (at_once, most_keys), count, width = (
+        search.tile_shape(),
+        config.graph.neighbours + 1,
+        _WIDTHS["neighbours"],
+    )
+    sizes = np.bincount(_labels(nodes))
+    tiles = sum(math.ceil(members / most_keys) for members in sizes)
+    queries, size = (mesh().size, at_once), math.ceil(nodes / tiles / 1024) * 1024
     best = _tiled(*queries, count, dtype=np.int32), _tiled(*queries, count)
-    keys = shaped(search.MOST_KEYS, width), shaped(search.MOST_KEYS, dtype=np.int32)
-    tiles = sum(math.ceil(members / search.MOST_KEYS) for members in np.bincount(_labels(nodes)))
+    keys = shaped(size, width), shaped(size, dtype=np.int32)
     calls = tiles * math.ceil(nodes / math.prod(queries))
     return Work(search.improve.lower(best, _tiled(*queries, width), *keys), calls=calls)
 
@@ -99,7 +105,7 @@ def ward_search(nodes: int, config: Config) -> Work:
 
     point = np.zeros((1, config.gnn.persona_size))
     rows = bounds.query_rows(point, point[0], bounds.blur(point, np.dtype(np.float32)))
-    queries, keys, columns = device.QUERIES, device.KEYS, rows.shape[1]
+    queries, keys, columns = device.QUERIES, device.tile_keys(nodes), rows.shape[1]
     best = array(queries, CANDIDATES + 1, dtype=np.int32), array(queries, CANDIDATES + 1)
     block = array(queries, columns), array(queries), array(queries, dtype=np.int32)
     lowered = device.improve.lower(*best, *block, array(columns, keys), array(keys, dtype=np.int32))

@@ -14,8 +14,9 @@ from sibe_jax.parallel.overlap import overlapped
 from sibe_jax.parallel.precision import contract
 from sibe_jax.parallel.progress import progress_bar
 from sibe_jax.parallel.spread import map_items
+from sibe_jax.parallel.threads import slices
 
-_KEY_STEP, MOST_KEYS = 1024, 8192
+_KEY_STEP = 1024
 
 
 class Neighbours(NamedTuple):
@@ -31,9 +32,13 @@ class Neighbours(NamedTuple):
         return Neighbours(*(np.take_along_axis(array, kept, 1) for array in self))
 
 
-def block_shape() -> tuple[int, int]:
-    """The devices, and the queries that each takes at once."""
-    return mesh().size, 8192 if accelerated() else 512
+def tile_shape() -> tuple[int, int]:
+    """The queries that each device scores at once, and the most keys.
+
+    A CPU's tile stays in cache. An accelerator ranks by sorting, which is slow, so its tile is long: what
+    is ranked grows only with the root of the keys.
+    """
+    return (1024, 2**18) if accelerated() else (512, 8192)
 
 
 def nearest(
@@ -47,9 +52,9 @@ def nearest(
     Tiles have a few fixed shapes, so a query's answer doesn't depend on the others.
     """
     ids = np.pad(candidates, (0, -len(candidates) % _KEY_STEP), constant_values=-1).astype(np.int32)
-    starts = range(0, len(ids), MOST_KEYS)
-    tiles = [place((x[tile], tile), "replicated") for tile in (ids[i : i + MOST_KEYS] for i in starts)]
-    shape = block_shape()
+    queries_at_once, most_keys = tile_shape()
+    tiles = [place((x[ids[part]], ids[part]), "replicated") for part in slices(len(ids), most_keys)]
+    shape = mesh().size, queries_at_once
     empty = place((np.zeros((*shape, count), np.int32), np.full((*shape, count), -np.inf, x.dtype)), "tiles")
     found = Neighbours(np.empty((len(queries), count), np.int32), np.empty((len(queries), count), x.dtype))
 

@@ -81,7 +81,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(neighbours, "_DEVICE_FROM", 200)
         monkeypatch.setattr(device, "is_accelerator", lambda: True)
         monkeypatch.setattr(device, "QUERIES", 128)
-        monkeypatch.setattr(device, "KEYS", 1280)
+        monkeypatch.setattr(device, "KEYS", (1280, 2560))
 
 
 def assert_scipys(found, points):
@@ -176,8 +176,8 @@ def test_the_device_search_lowers_for_accelerators(platform):
         ((queries, columns), np.float32),
         ((queries,), np.float32),
         ((queries,), np.int32),
-        ((columns, device.KEYS), np.float32),
-        ((device.KEYS,), np.int32),
+        ((columns, device.KEYS[0]), np.float32),
+        ((device.KEYS[0],), np.int32),
     ]
     arguments = [jax.ShapeDtypeStruct(*each) for each in shapes]
     exported = jax.export.export(device.improve, platforms=[platform])(*arguments)

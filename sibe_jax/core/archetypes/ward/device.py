@@ -1,4 +1,4 @@
-"""The float32 search on an accelerator: all pairs, in tiles of one shape, so that it compiles once."""
+"""The float32 search on an accelerator: all pairs, in tiles of a few shapes, so that it compiles little."""
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,18 @@ from sibe_jax.core.archetypes.ward.clusters import Clusters, Ids
 from sibe_jax.core.archetypes.ward.search import CANDIDATES, Report
 from sibe_jax.parallel.threads import slices
 
-QUERIES, KEYS = 2048, 32768
+QUERIES = 2048
+# Ranking takes two sorts for each tile, and sorts are slow, so a tile is as long as the clusters allow.
+KEYS = (32768, 131072)
 _GROUP = 128
 
 
 def is_accelerator() -> bool:
     return jax.default_backend() != "cpu"
+
+
+def tile_keys(clusters: int) -> int:
+    return max(keys for keys in KEYS if keys <= max(clusters, KEYS[0]))
 
 
 @jax.jit
@@ -44,15 +50,16 @@ def improve(
 
 def search(clusters: Clusters, queries: Ids, report: Report) -> None:
     dtype, live = np.dtype(np.float32), clusters.live()
-    origin = clusters.centres(live[:: 1 + len(live) // KEYS]).mean(0)
+    size = tile_keys(len(live))
+    origin = clusters.centres(live[:: 1 + len(live) // KEYS[0]]).mean(0)
 
     def rows(ids: Ids) -> Float[np.ndarray, "ids columns"]:
         centres = clusters.centres(ids)
         return bounds.query_rows(centres, origin, bounds.blur(centres, dtype))
 
     tiles = []
-    for part in slices(len(live), KEYS):
-        ids, padding = live[part].astype(np.int32), (0, KEYS - len(live[part]))
+    for part in slices(len(live), size):
+        ids, padding = live[part].astype(np.int32), (0, size - len(live[part]))
         keys = np.pad(bounds.key_columns(rows(ids), clusters.sizes[ids]), ((0, 0), padding))
         tiles.append(jax.device_put((keys, np.pad(ids, padding, constant_values=-1))))
 
