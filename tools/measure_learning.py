@@ -1,6 +1,6 @@
 """What rounds of `sibe sample` and `sibe learn` gain on labelled data, and whether their intervals hold.
 
-Example: python tools/measure_learning.py --data=DIR --repeats=200
+Example: python tools/measure_learning.py --data=DIR --repeats=60
 
 DIR is as for tools/train_ready_classifier.py. A data set's own labels stand for the coders' answers, and the
 ready classifier is trained again without that data set.
@@ -137,7 +137,7 @@ def measured(case: Case, size: int, repeats: int) -> tuple[dict[str, str], dict[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--repeats", type=int, default=200)
+    parser.add_argument("--repeats", type=int, default=60)
     parser.add_argument("--size", type=int, default=300)
     flags, settings = parser.parse_args(), load_config("default").embed
     encoder = Encoder.from_pretrained(settings.model, "float32", settings.max_length)

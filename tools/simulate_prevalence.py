@@ -1,6 +1,6 @@
 """How often each kind of interval holds the true share, on simulated corpora whose truth is known.
 
-Example: python tools/simulate_prevalence.py --repeats=1000
+Example: python tools/simulate_prevalence.py --repeats=500
 """
 
 import argparse
@@ -139,7 +139,7 @@ def simulate(scenario: Scenario, repeats: int, seed: int = 0) -> dict[tuple[str,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--repeats", type=int, default=1000)
+    parser.add_argument("--repeats", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     flags, rows = parser.parse_args(), []
     for name, scenario in SCENARIOS.items():

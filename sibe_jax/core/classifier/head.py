@@ -26,7 +26,7 @@ _STEM = 5
 # Means and the words' rarity come from about this many texts.
 _TEXTS_SURVEYED = 20_000
 # How far each kind of feature is expected to move the log-odds: the spreads of their Gaussian priors.
-_BIAS, _OPINION, _VECTOR, _WORDS = 3.0, 0.7, 3.0, 5.0
+_BIAS, _OPINION, _VECTOR, _WORDS, _CONTEXT = 3.0, 0.7, 3.5, 5.0, 2.0
 _MOST_LOG_ODDS = 8
 
 
@@ -53,8 +53,7 @@ class Features:
     rarity: Float[np.ndarray, " stems"]
 
     @classmethod
-    def of(cls, corpus: Readings) -> Self:
-        sample = corpus.take(np.random.default_rng(0).permutation(len(corpus.texts))[:_TEXTS_SURVEYED])
+    def of(cls, sample: Readings) -> Self:
         dense, opinions = _dense(sample), sample.opinions.shape[1]
         scale = np.full(dense.shape[1], _OPINION)
         scale[opinions:] = _VECTOR / np.sqrt(dense[:, opinions:].var(0).sum() + 1e-6)
@@ -127,14 +126,19 @@ def learn(
     corpus: Readings, coded: Int[np.ndarray, " coded"], answers: Float[np.ndarray, " coded"]
 ) -> Learned:
     """`coded` are places in the corpus. An answer is 1, 0, or 0.5 for a tie."""
-    features = Features.of(corpus)
+    sample = corpus.take(np.random.default_rng(0).permutation(len(corpus.texts))[:_TEXTS_SURVEYED])
+    features = Features.of(sample)
+    contexts = _contexts(features, sample)
     start, dense, words = features.rows(corpus.take(coded))
-    rows = sparse.hstack([dense, words], format="csr")
+    rows = sparse.hstack([words @ contexts, dense, words], format="csr")
     # By its content, so that a text stays in its fold from round to round.
     folds = np.array([zlib.crc32(text.encode()) % FOLDS for text in corpus.texts])
 
     def weights_from(used: Bool[np.ndarray, " coded"]) -> Float[np.ndarray, " features"]:
-        return _regress(start[used], rows[used], answers[used])
+        of_contexts, weights = np.split(_regress(start[used], rows[used], answers[used]), [contexts.shape[1]])
+        # Contexts are linear in the words, so a head needn't keep them.
+        weights[dense.shape[1] :] += contexts @ of_contexts
+        return weights
 
     # A head for each fold without that fold, then one without half of the folds, and last the head itself.
     distances = [(folds[coded] - fold) % FOLDS for fold in range(FOLDS)]
@@ -146,6 +150,13 @@ def learn(
     probabilities = expit(slope * np.stack([scores[:, -1], held_out]) + shift).astype(np.float32)
     gain = mcc - _best_line(of_half, coded, answers)[2]
     return Learned(Head(features, weights[:, -1], slope, shift), probabilities[0], probabilities[1], gain)
+
+
+def _contexts(features: Features, sample: Readings) -> Float[np.ndarray, "stems width"]:
+    """The mean vector of the texts that hold each word. Through these an answer also teaches like words."""
+    _, dense, words = features.rows(sample)
+    contexts = words.T @ dense[:, sample.opinions.shape[1] : -1] / (words.sum(0)[:, None] + _WORDS)
+    return _CONTEXT * contexts / np.sqrt((words @ contexts).var(0).sum() + 1e-6)
 
 
 def _regress(
