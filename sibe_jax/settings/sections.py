@@ -28,7 +28,7 @@ class ClassifierSettings(Settings, frozen=True):
     validation_share: float = Field(default=0.2, gt=0, lt=1)
     # Of the steps, over which the rate rises from zero.
     warmup_share: float = Field(default=0.0, ge=0, lt=1)
-    # Each stage below the head learns at this share of the rate of the one above.
+    # Each layer below the head learns at this share of the rate of the one above.
     layer_decay: float = Field(default=1.0, gt=0, le=1)
     balance_classes: bool = False
     # Deals each epoch's texts so that all batches have about as many tokens, which saves padding.

@@ -10,7 +10,7 @@ from sibe_jax.core.classifier import steps
 from sibe_jax.core.encoders.adapters import new_adapters
 from sibe_jax.core.encoders.families import architecture_of
 from sibe_jax.core.encoders.hub import find_checkpoint
-from sibe_jax.core.encoders.model import Hidden, apply_stage, build_stages, pool
+from sibe_jax.core.encoders.model import Hidden, apply_block, build_blocks, pool
 from sibe_jax.core.encoders.packing import Batch, row_widths
 from sibe_jax.core.encoders.pooling import Pooling
 from sibe_jax.parallel.mesh import AXIS, SHARDINGS
@@ -46,27 +46,27 @@ class Abstract:
         layout = NamedSharding(self.mesh, SHARDINGS[kind if shape else "replicated"])
         return jax.ShapeDtypeStruct(shape, dtype, sharding=layout)
 
-    def stages(self, precision, sharded):
-        """Each distinct program: a stage, its input, whether it is pooled, and its lengths."""
-        embeddings, layer, *_, head = build_stages(LARGE, 2, jnp.dtype(precision))
+    def blocks(self, precision, sharded):
+        """Each distinct program: a block, its input, whether it is pooled, and its lengths."""
+        embeddings, layer, *_, head = build_blocks(LARGE, 2, jnp.dtype(precision))
         x, firsts = (Hidden(self.array([rows, LARGE.width])) for rows in (self.tokens, self.slots))
-        for stage, *rest in (
+        for block, *rest in (
             (embeddings, None, False),
             (layer, x, False),
             (layer, x, True),
             (head, firsts, False),
         ):
-            lengths = tuple(leaf.shape[0] for leaf in jax.tree.leaves(stage)) if sharded else None
-            yield self._weights(stage, lengths), *rest, lengths
+            lengths = tuple(leaf.shape[0] for leaf in jax.tree.leaves(block)) if sharded else None
+            yield self._weights(block, lengths), *rest, lengths
 
-    def _weights(self, stage, lengths):
+    def _weights(self, block, lengths):
         def one(leaf):
             rows, *rest = leaf.shape
             return self.array(
                 [rows + (-rows % self.devices if lengths else 0), *rest], kind=weights_kind(lengths)
             )
 
-        return jax.tree.map(one, stage)
+        return jax.tree.map(one, block)
 
     def lowered(self, function, *arguments):
         """The program's text, and the shapes of its results."""
@@ -84,8 +84,8 @@ def collectives(text):
 @pytest.mark.parametrize("precision", ["bfloat16", "float32"])
 def test_encoding_lowers_and_needs_no_collective(devices, precision):
     on = Abstract(devices, ((64, 512),), 8192)
-    for stage, x, pooled, _ in on.stages(precision, sharded=False):
-        text, output = on.lowered(apply_stage, stage, x, on.batch, None, pooled)
+    for block, x, pooled, _ in on.blocks(precision, sharded=False):
+        text, output = on.lowered(apply_block, block, x, on.batch, None, pooled)
         assert not collectives(text)
     assert output.rows.shape == (on.slots, 2)
     text, outputs = on.lowered(pool, Hidden(on.array([on.tokens, LARGE.width])), on.batch, LARGE, Pooling())
@@ -101,21 +101,21 @@ def test_fine_tuning_lowers_with_the_collectives_of_its_layout(devices, precisio
     on = Abstract(devices, ((1, 512), (2, 128)), 16 // devices)
     seed, scalar = on.array([], np.uint32), on.array([])
     gathers, sums = ({"all_gather"}, {"reduce_scatter"}) if sharded else (set(), {"all_reduce"})
-    for stage, x, pooled, lengths in on.stages(precision, sharded):
-        call = stage, x, on.batch, seed, pooled, lengths, None
-        assert collectives(on.lowered(apply_stage, *call)[0]) == gathers
+    for block, x, pooled, lengths in on.blocks(precision, sharded):
+        call = block, x, on.batch, seed, pooled, lengths, None
+        assert collectives(on.lowered(apply_block, *call)[0]) == gathers
         text, (output, pullback) = on.lowered(steps.forward, *call)
         assert collectives(text) == gathers
         cotangent = Hidden(on.array(output.rows.shape))
         for function, arguments, expected in (
             (steps.backward, (pullback, cotangent, None), sums),
-            (steps.backward, (pullback, cotangent, stage), sums),
-            (steps.forward_and_backward, (*call, cotangent, stage), gathers | sums),
+            (steps.backward, (pullback, cotangent, block), sums),
+            (steps.forward_and_backward, (*call, cotangent, block), gathers | sums),
         ):
             text, (gradient, _, _) = on.lowered(function, *arguments)
             assert devices == 1 or collectives(text) == expected
-            assert jax.tree.all(jax.tree.map(lambda a, b: a.shape == b.shape, gradient, stage))
-        on.lowered(steps.blend, stage, stage, scalar)
+            assert jax.tree.all(jax.tree.map(lambda a, b: a.shape == b.shape, gradient, block))
+        on.lowered(steps.blend, block, block, scalar)
     on.lowered(steps.cross_entropy, cotangent, on.array([on.slots, 2]), on.array([], np.int32))
     on.lowered(steps.clip_scale, [scalar] * (LARGE.depth + 2), scalar)
 
@@ -124,7 +124,7 @@ def test_fine_tuning_lowers_with_the_collectives_of_its_layout(devices, precisio
 def test_the_other_families_layers_lower_with_and_without_lora(tiny_model, case):
     family, changes = CASES[case]
     a, on = find_checkpoint(tiny_model(family, LABELS, **changes)).architecture, Abstract(8, ((2, 64),), 2)
-    layer = build_stages(a, 2, jnp.dtype("bfloat16"))[2]
+    layer = build_blocks(a, 2, jnp.dtype("bfloat16"))[2]
     table = on.array([8 * 2 * a.relative.span, a.width]) if a.relative else None
     x, seed = Hidden(on.array([on.tokens, a.width]), table), on.array([], np.uint32)
     for adapters in (None, new_adapters(layer, 2, np.random.default_rng(0))):

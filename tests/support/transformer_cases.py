@@ -8,7 +8,7 @@ import numpy as np
 
 from sibe_jax.core.classifier.trainer import Trainer
 from sibe_jax.core.encoders.encoder import Encoder
-from sibe_jax.core.encoders.model import apply_stage
+from sibe_jax.core.encoders.model import apply_block
 from sibe_jax.core.encoders.packing import EMPTY, pack_all
 from sibe_jax.parallel.joining import connect
 from sibe_jax.parallel.mesh import fetch, place
@@ -52,7 +52,7 @@ def encoding(model):
         encoded = encoder.run(texts, vectors=True, logits=True, whole=whole, column=1)
         results |= {f"{name} {field}": value for field, value in dataclasses.asdict(encoded).items()}
     batch, members = next(pack_all(encoder.tokenize(TEXTS), 1024, 12))
-    x = apply_stage(place(encoder.stages[0], "replicated"), None, batch)
+    x = apply_block(place(encoder.blocks[0], "replicated"), None, batch)
     return results | {
         "no vectors": encoder.encode([]),
         "activations' share": share_on_one_device(x),

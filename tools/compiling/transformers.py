@@ -9,7 +9,7 @@ from sibe_jax.core.classifier.whole_steps import WholeSteps
 from sibe_jax.core.encoders.architecture import Architecture
 from sibe_jax.core.encoders.attention import can_fuse
 from sibe_jax.core.encoders.families import FAMILIES
-from sibe_jax.core.encoders.model import Layer, build_stages
+from sibe_jax.core.encoders.model import Layer, build_blocks
 from sibe_jax.core.encoders.packing import even_shape, pack_share, slots_of
 from sibe_jax.core.encoders.pooling import Pooling
 from sibe_jax.core.encoders.stacks import Stacking
@@ -38,27 +38,27 @@ def encode(a: Architecture) -> Work:
     """64 texts of 512 tokens for each device."""
     stacking, fused, tokens = Stacking.of(a), can_fuse(a, _NARROW), _tokens(64 * mesh().size, 512)
 
-    def loaded(stages: list) -> list:
+    def loaded(blocks: list) -> list:
         narrow = [
-            jax.tree.map(lambda x: x.astype(_NARROW) if x.ndim == 2 else x, stage)
-            if isinstance(stage, Layer)
-            else stage
-            for stage in stages
+            jax.tree.map(lambda x: x.astype(_NARROW) if x.ndim == 2 else x, block)
+            if isinstance(block, Layer)
+            else block
+            for block in blocks
         ]
         return stacking.stacked(narrow, jnp.stack)
 
-    stages, shape = jax.eval_shape(loaded, build_stages(a, 0, _NARROW)), even_shape(tokens.lengths, fused)
+    blocks, shape = jax.eval_shape(loaded, build_blocks(a, 0, _NARROW)), even_shape(tokens.lengths, fused)
     share = pack_share(tokens, [], shape, slots_of(shape), fused)[0]
     batch = blank(jax.tree.map(lambda x: np.concatenate([x] * mesh().size), share), "batches")
-    lowered = encode_batch.lower(blank(stages, "replicated"), batch, stacking, Pooling(), False)
+    lowered = encode_batch.lower(blank(blocks, "replicated"), batch, stacking, Pooling(), False)
     return Work(lowered, _attention_flop(a, 64, 512))
 
 
 def finetune(a: Architecture, config: Config) -> Work:
     """16 texts of 128 tokens for each device, from a training set that uses the whole vocabulary."""
-    texts, stages = np.arange(16 * mesh().size), build_stages(a, 2, _NARROW)
+    texts, blocks = np.arange(16 * mesh().size), build_blocks(a, 2, _NARROW)
     given = _tokens(len(texts), 128), texts % 2, config.classifier, config.devices, config.seed
-    training = Training(stages, FAMILIES["roberta"], *given)
+    training = Training(blocks, FAMILIES["roberta"], *given)
     frozen = training.model_layout.blank()[:-1] if config.classifier.lora_rank else []
     lowered = WholeSteps(training, frozen).lowered(training.plan([texts])[0], _STEPS)
     # The backward kernels take seven products for the forward one's two.

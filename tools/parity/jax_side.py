@@ -12,9 +12,9 @@ from sibe_jax.core.classifier.labels import LABELS
 from sibe_jax.core.classifier.trainer import Trainer
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.encoders.hub import find_checkpoint
-from sibe_jax.core.encoders.model import apply_stage
+from sibe_jax.core.encoders.model import apply_block
 from sibe_jax.core.encoders.packing import EMPTY, pack_all
-from sibe_jax.core.encoders.weights import load_stages, named_weights
+from sibe_jax.core.encoders.weights import load_blocks, named_weights
 from sibe_jax.core.fit import Fit
 from sibe_jax.core.gnn.model import SiBeGNN
 from sibe_jax.core.gnn.network import Network
@@ -36,14 +36,14 @@ def vectors(case: Case, precision: str) -> Float[np.ndarray, "texts width"]:
 
 def forward(case: Case, precision: str) -> Results:
     encoder = Encoder.from_pretrained(case.model, precision, case.max_length, head=True)
-    tokens, stages = encoder.tokenize(case.sample), encoder.stages[:-1]
-    layers: list[dict[int, np.ndarray]] = [{} for _ in stages]
+    tokens, blocks = encoder.tokenize(case.sample), encoder.blocks[:-1]
+    layers: list[dict[int, np.ndarray]] = [{} for _ in blocks]
     for batch, members in pack_all(tokens, 1024, encoder.checkpoint.architecture.width):
         # Each device's slots, and one more for its padding.
         slots = np.pad(members.reshape(mesh().size, -1), ((0, 0), (0, 1)), constant_values=EMPTY)
         x, texts = None, np.take_along_axis(slots, np.reshape(batch.segments, (len(slots), -1)), 1).ravel()
-        for stage, of_text in zip(stages, layers, strict=True):
-            x = apply_stage(stage, x, batch)
+        for block, of_text in zip(blocks, layers, strict=True):
+            x = apply_block(block, x, batch)
             of_text |= {text: np.asarray(x.rows)[texts == text] for text in members[members != EMPTY]}
     results = {f"layer {n}": [of_text[i] for i in sorted(of_text)] for n, of_text in enumerate(layers)}
     return results | {"vectors": list(encoder.encode(case.sample)), "logits": [encoder.logits(case.sample)]}
@@ -52,8 +52,8 @@ def forward(case: Case, precision: str) -> Results:
 def gradients(case: Case, precision: str) -> Results:
     trainer, family = _trainer(case, precision), find_checkpoint(case.model).family
     # Packed with the others, the first batch has a shape that fine-tuning compiles anyway.
-    loss, stages = trainer.gradients(trainer.plan(case.batches)[0])
-    named = named_weights(cast(list, stages), family)
+    loss, blocks = trainer.gradients(trainer.plan(case.batches)[0])
+    named = named_weights(cast(list, blocks), family)
     name = family.body_prefix + family.body_names["words"]
     words = np.zeros((trainer.encoder.checkpoint.architecture.vocabulary, named[name].shape[1]), loss.dtype)
     words[trainer.word_ids] = named[name]
@@ -64,14 +64,14 @@ def finetuning(case: Case, precision: str) -> Results:
     trainer = _trainer(case, precision)
     losses = list(np.array(list(trainer.train(case.batches))))
     trainer.publish()
-    weights = named_weights(trainer.encoder.stages, trainer.encoder.checkpoint.family)
+    weights = named_weights(trainer.encoder.blocks, trainer.encoder.checkpoint.family)
     return {"losses": losses, "weights": by_module(weights)}
 
 
 def _trainer(case: Case, precision: str) -> Trainer:
     checkpoint = find_checkpoint(case.model)
-    stages = load_stages(checkpoint, len(LABELS), resolve_precision(precision), new_head_seed=0)
-    encoder = Encoder(checkpoint, stages, LABELS, case.max_length)
+    blocks = load_blocks(checkpoint, len(LABELS), resolve_precision(precision), new_head_seed=0)
+    encoder = Encoder(checkpoint, blocks, LABELS, case.max_length)
     return Trainer(encoder, case.texts, case.labels, FINETUNING, None)
 
 

@@ -24,7 +24,7 @@ from sibe_jax.core.classifier.updates import MakeOptimizer
 from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.encoders.hub import Checkpoint
 from sibe_jax.core.encoders.model import Head
-from sibe_jax.core.encoders.weights import load_stages
+from sibe_jax.core.encoders.weights import load_blocks
 from sibe_jax.core.optimizers import named_optimizer
 from sibe_jax.core.recording import Checkpoints, Scalars
 from sibe_jax.errors import InputError
@@ -86,7 +86,7 @@ def finetune(
     train, validation = split(classes, settings.validation_share, seed)
     dtype, frozen = resolve_precision(config.precision), settings.lora_rank > 0
     length = checkpoint.clip_length(settings.max_length)
-    encoder = Encoder(checkpoint, load_stages(checkpoint, len(LABELS), dtype, seed, frozen), LABELS, length)
+    encoder = Encoder(checkpoint, load_blocks(checkpoint, len(LABELS), dtype, seed, frozen), LABELS, length)
     epochs = [
         shuffled_batches(len(train), settings.batch_size, seed, epoch) for epoch in range(settings.epochs)
     ]
@@ -181,7 +181,7 @@ def best_epoch(
 
 def _fold_in(calibration: Calibration, encoder: Encoder) -> None:
     """Into the head's own weights, so that every program that loads the model gets the same probabilities."""
-    head = encoder.stages[-1] = fetch(encoder.stages[-1])
+    head = encoder.blocks[-1] = fetch(encoder.blocks[-1])
     assert isinstance(head, Head)
     weight, bias = head.output.weight[...], head.output.bias
     head.output.weight = nnx.Param((calibration.slope * weight).astype(weight.dtype))

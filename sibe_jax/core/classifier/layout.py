@@ -8,26 +8,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sibe_jax.core.encoders.model import Adapters, Stage
+from sibe_jax.core.encoders.model import Adapters, Block
 from sibe_jax.core.encoders.stacks import Stacking, item_of
 from sibe_jax.parallel.mesh import fetch, mesh, paced, place, sharding
 from sibe_jax.parallel.shards import Lengths, split, trimmed, weights_kind, whole, zeros_like
 
-# What is optimised: a stage, or the adapters of a frozen one.
-Trained = Stage | Adapters
+# What is optimised: a block, or the adapters of a frozen one.
+Trained = Block | Adapters
 
 _item_of = jax.jit(item_of)
 
 
 class Layout:
-    """Converts between a tree for each stage, and the same trees split among the devices and stacked."""
+    """Converts between a tree for each block, and the same trees split among the devices and stacked."""
 
-    def __init__(self, stages: Sequence[Trained], lengths: Sequence[Lengths], stacking: Stacking) -> None:
+    def __init__(self, blocks: Sequence[Trained], lengths: Sequence[Lengths], stacking: Stacking) -> None:
         self.stacking, self.is_split = stacking, any(lengths)
-        self._structure, self._lengths = jax.tree.structure(list(stages)), list(lengths)
+        self._structure, self._lengths = jax.tree.structure(list(blocks)), list(lengths)
         self.shapes = [
-            [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(stage)]
-            for stage in stages
+            [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(block)]
+            for block in blocks
         ]
         # For each item of a stacked list.
         self.lengths: list[Lengths] = [
@@ -42,23 +42,23 @@ class Layout:
     def shardings(self) -> list[jax.NamedSharding]:
         return list(map(sharding, self.kinds))
 
-    def placed(self, stages: Sequence[Trained]) -> list[Trained]:
+    def placed(self, blocks: Sequence[Trained]) -> list[Trained]:
         if not self.stacking.period:
-            return list(map(split, stages, self._lengths))
+            return list(map(split, blocks, self._lengths))
         # Each device is sent only its own share of a stack, so the padding and stacking are the host's work.
-        pairs = zip(fetch(list(stages)), self._lengths, strict=True)
-        on_host = [_padded(stage, np.pad) if lengths else stage for stage, lengths in pairs]
+        pairs = zip(fetch(list(blocks)), self._lengths, strict=True)
+        on_host = [_padded(block, np.pad) if lengths else block for block, lengths in pairs]
         return list(map(place, self.stacking.stacked(on_host), self.kinds))
 
     def blank(self) -> list[Trained]:
         """What `placed` gives, as shapes and shardings alone."""
 
-        def laid_out(stages: list) -> list:
-            pairs = zip(stages, self._lengths, strict=True)
+        def laid_out(blocks: list) -> list:
+            pairs = zip(blocks, self._lengths, strict=True)
             return self.stacking.stacked([_padded(x, jnp.pad) if n else x for x, n in pairs], jnp.stack)
 
-        stages = jax.tree.unflatten(self._structure, [shape for stage in self.shapes for shape in stage])
-        pairs = zip(jax.eval_shape(laid_out, stages), self.shardings(), strict=True)
+        blocks = jax.tree.unflatten(self._structure, [shape for block in self.shapes for shape in block])
+        pairs = zip(jax.eval_shape(laid_out, blocks), self.shardings(), strict=True)
         return [jax.tree.map(lambda leaf, on=on: leaf.update(sharding=on), item) for item, on in pairs]
 
     def zeros(self, placed: list[Trained]) -> list[Trained]:
@@ -88,15 +88,15 @@ class Layout:
             for index, item in enumerate(placed)
         ]
         leaves = jax.tree.leaves(self.stacking.unstacked(split_up))
-        shapes = (shape for stage in self.shapes for shape in stage)
+        shapes = (shape for block in self.shapes for shape in block)
         return [leaf[: shape.shape[0]] for leaf, shape in zip(leaves, shapes, strict=True)]
 
     def _unstacked(self, placed: Sequence[Trained]) -> list[Trained]:
         return self.stacking.unstacked(placed, lambda stack, index: paced(_item_of(stack, index)))
 
 
-def _padded(stage: Trained, pad: Callable) -> Trained:
-    return jax.tree.map(lambda x: pad(x, [(0, -len(x) % mesh().size)] + [(0, 0)] * (x.ndim - 1)), stage)
+def _padded(block: Trained, pad: Callable) -> Trained:
+    return jax.tree.map(lambda x: pad(x, [(0, -len(x) % mesh().size)] + [(0, 0)] * (x.ndim - 1)), block)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

@@ -1,4 +1,4 @@
-"""A CPU's optimiser step, compiled one stage at a time, so that all layers share one small program."""
+"""A CPU's optimiser step, compiled one block at a time, so that all layers share one small program."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,18 +13,18 @@ from sibe_jax.core.classifier.layout import Trained
 from sibe_jax.core.classifier.training import State, Training, clip_scale, summed_loss
 from sibe_jax.core.classifier.updates import Step
 from sibe_jax.core.encoders.layers import Seed
-from sibe_jax.core.encoders.model import Adapters, Hidden, Stage, apply_stage
+from sibe_jax.core.encoders.model import Adapters, Block, Hidden, apply_block
 from sibe_jax.core.encoders.packing import Batch, assemble
 from sibe_jax.parallel.mesh import paced, place
 from sibe_jax.parallel.shards import Lengths
 
-# A stage's gradient so far, that gradient's squared norm, and the cotangent of the stage's input.
+# A block's gradient so far, that gradient's squared norm, and the cotangent of the block's input.
 Pulled = tuple[Trained, Float[Array, ""], Hidden | None]
 
 _loss_and_cotangent, _clip_scale = jax.jit(jax.value_and_grad(summed_loss)), jax.jit(clip_scale)
 
 
-class StagewiseSteps:
+class BlockwiseSteps:
     def __init__(self, training: Training, frozen: list) -> None:
         self._training, self._frozen, self.state = training, frozen, State([])
 
@@ -42,7 +42,7 @@ class StagewiseSteps:
     def gradients(
         self, parts: Sequence[Part], number: int
     ) -> tuple[Float[Array, ""], list[Trained], list[Float[Array, ""]]]:
-        """A batch's loss, each stage's gradient, and the gradients' squared norms."""
+        """A batch's loss, each block's gradient, and the gradients' squared norms."""
         training, depth = self._training, len(self.state.weights)
         seeds = [None] * depth if training.dropout_seed is None else list(training.seeds(number))
         texts, lengths = sum(part.texts for part in parts), training.model_layout.lengths
@@ -56,12 +56,12 @@ class StagewiseSteps:
             batch, members = assemble(training.tokens, *part)
             x, pullbacks = None, []
             for index, trained in enumerate(self.state.weights):
-                stage, adapters = (
+                block, adapters = (
                     (self._frozen[index], trained) if index < len(self._frozen) else (trained, None)
                 )
-                call = stage, x, batch, seeds[index], index == depth - 2, lengths[index], adapters
+                call = block, x, batch, seeds[index], index == depth - 2, lengths[index], adapters
                 if training.devices.rematerialise:
-                    x = paced(apply_stage(*call))
+                    x = paced(apply_block(*call))
                     pullbacks.append(functools.partial(forward_and_backward, *call))
                 else:
                     x, pullback = paced(forward(*call))
@@ -77,7 +77,7 @@ class StagewiseSteps:
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
 def forward(
-    stage: Stage,
+    block: Block,
     x: Hidden | None,
     batch: Batch,
     seed: Seed,
@@ -86,8 +86,8 @@ def forward(
     adapters: Adapters | None,
 ) -> tuple[Hidden, Callable]:
     if adapters is None:
-        return jax.vjp(lambda stage, x: apply_stage(stage, x, batch, seed, pooled, lengths), stage, x)
-    return jax.vjp(lambda own, x: apply_stage(stage, x, batch, seed, pooled, lengths, own), adapters, x)
+        return jax.vjp(lambda block, x: apply_block(block, x, batch, seed, pooled, lengths), block, x)
+    return jax.vjp(lambda own, x: apply_block(block, x, batch, seed, pooled, lengths, own), adapters, x)
 
 
 @functools.partial(jax.jit, donate_argnums=2)
@@ -100,7 +100,7 @@ def backward(pullback: Callable, cotangent: Hidden, earlier: Trained | None) -> 
 
 @functools.partial(jax.jit, static_argnums=(4, 5), donate_argnums=8)
 def forward_and_backward(
-    stage: Stage,
+    block: Block,
     x: Hidden | None,
     batch: Batch,
     seed: Seed,
@@ -110,8 +110,8 @@ def forward_and_backward(
     cotangent: Hidden,
     earlier: Trained | None,
 ) -> Pulled:
-    """Rematerialisation: needs only the stage's input to have been kept."""
-    return backward(forward(stage, x, batch, seed, pooled, lengths, adapters)[1], cotangent, earlier)
+    """Rematerialisation: needs only the block's input to have been kept."""
+    return backward(forward(block, x, batch, seed, pooled, lengths, adapters)[1], cotangent, earlier)
 
 
 @functools.partial(jax.jit, donate_argnums=0)

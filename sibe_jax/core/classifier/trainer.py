@@ -13,13 +13,13 @@ from jaxtyping import Array, Float, Int, Real
 
 from sibe_jax.core.classifier.batches import Part
 from sibe_jax.core.classifier.layout import Trained
-from sibe_jax.core.classifier.steps import StagewiseSteps
+from sibe_jax.core.classifier.steps import BlockwiseSteps
 from sibe_jax.core.classifier.training import State, Training
 from sibe_jax.core.classifier.updates import MakeOptimizer, learning_rates
 from sibe_jax.core.classifier.whole_steps import WholeSteps
 from sibe_jax.core.encoders.adapters import merged
 from sibe_jax.core.encoders.encoder import Encoder
-from sibe_jax.core.encoders.model import Embeddings, Stage
+from sibe_jax.core.encoders.model import Block, Embeddings
 from sibe_jax.parallel.mesh import accelerated, place
 from sibe_jax.settings import ClassifierSettings, DeviceSettings
 
@@ -42,20 +42,20 @@ class Trainer:
         optimizer: MakeOptimizer | None = None,
     ) -> None:
         self.encoder, self._settings, tokens = encoder, settings, encoder.tokenize(texts)
-        self._all_words = np.array(_words(encoder.stages[0]))
+        self._all_words = np.array(_words(encoder.blocks[0]))
         # Adam never moves the vectors of absent words, and in a small model they are most of its work.
         self.word_ids = np.unique(tokens.ids) if optimizer is None else np.arange(len(self._all_words))
         self.tokens = dataclasses.replace(tokens, ids=np.searchsorted(self.word_ids, tokens.ids))
-        stages = [_with_words(encoder.stages[0], self._all_words[self.word_ids]), *encoder.stages[1:]]
+        blocks = [_with_words(encoder.blocks[0], self._all_words[self.word_ids]), *encoder.blocks[1:]]
         # Steps reuse the weights' buffers, so the encoder has none until `publish`.
-        encoder.stages = []
+        encoder.blocks = []
         family = encoder.checkpoint.family
-        training = Training(stages, family, self.tokens, labels, settings, devices, dropout_seed, optimizer)
+        training = Training(blocks, family, self.tokens, labels, settings, devices, dropout_seed, optimizer)
         self._training, self._layout, self.plan = training, training.layout, training.plan
-        frozen: Any = training.model_layout.placed(stages)[:-1] if settings.lora_rank else []
+        frozen: Any = training.model_layout.placed(blocks)[:-1] if settings.lora_rank else []
         self._frozen: list = frozen
-        self._steps = (WholeSteps if accelerated() else StagewiseSteps)(training, frozen)
-        self._steps.state = State(self._layout.placed(training.trained(stages)))
+        self._steps = (WholeSteps if accelerated() else BlockwiseSteps)(training, frozen)
+        self._steps.state = State(self._layout.placed(training.trained(blocks)))
         self._kept: list[Trained] | None = None
         self._rates, self._is_started = np.zeros(0), False
 
@@ -66,12 +66,12 @@ class Trainer:
 
     def publish(self) -> None:
         """Gives the encoder the current weights, to use until the next step."""
-        stages: list = self._layout.whole(self.weights)
+        blocks: list = self._layout.whole(self.weights)
         stacking = self._layout.stacking
         if self._frozen:
-            stages[:-1] = stacking.map(merged, self._training.model_layout.whole(self._frozen), stages[:-1])
-        self._all_words[self.word_ids] = _words(stages[0])
-        self.encoder.use([_with_words(stages[0], self._all_words), *stages[1:]], stacking)
+            blocks[:-1] = stacking.map(merged, self._training.model_layout.whole(self._frozen), blocks[:-1])
+        self._all_words[self.word_ids] = _words(blocks[0])
+        self.encoder.use([_with_words(blocks[0], self._all_words), *blocks[1:]], stacking)
 
     def keep(self) -> None:
         """Remembers the current weights, for `revert`."""
@@ -98,7 +98,7 @@ class Trainer:
         return shapes
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.encoder.stages, self._steps.state, self._is_started = [], State([]), True
+        self.encoder.blocks, self._steps.state, self._is_started = [], State([]), True
         trees = {name: self._layout.from_leaves(state[name]) for name in state.keys() & {"average", "kept"}}
         weights, moments = (
             self._layout.from_leaves(state["weights"]),
@@ -107,12 +107,12 @@ class Trainer:
         self._steps.state, self._kept = State(weights, moments, trees.get("average")), trees.get("kept")
 
     def gradients(self, parts: Sequence[Part], step: int = 0) -> tuple[Float[Array, ""], list[Trained]]:
-        """A batch's loss, and each stage's gradient."""
+        """A batch's loss, and each block's gradient."""
         return self._steps.gradients(parts, step)[:2]
 
     def step(self, parts: Sequence[Part], step: int, total: int) -> Float[Array, ""]:
         """Starts step number `step` of `total`, and returns its loss."""
-        self.encoder.stages = []
+        self.encoder.blocks = []
         self._start()
         if len(self._rates) != total:
             self._rates = learning_rates(self._settings, total)
@@ -154,12 +154,12 @@ def _copied(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jax.device_put(leaf, leaf.sharding, may_alias=False), tree)
 
 
-def _words(embeddings: Stage) -> Float[Array, "words width"]:
+def _words(embeddings: Block) -> Float[Array, "words width"]:
     assert isinstance(embeddings, Embeddings)
     return embeddings.words.get_value()
 
 
-def _with_words(embeddings: Stage, words: Float[np.ndarray, "words width"]) -> Stage:
+def _with_words(embeddings: Block, words: Float[np.ndarray, "words width"]) -> Block:
     copy = jax.tree.map(lambda leaf: leaf, embeddings)
     # A CPU device would share the array's memory.
     copy.words = nnx.Param(place(words.copy(), "replicated"))

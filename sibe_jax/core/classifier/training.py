@@ -35,11 +35,11 @@ class State(NamedTuple):
 
 
 class Training:
-    """All that no step changes. It reads only the shapes of `stages`."""
+    """All that no step changes. It reads only the shapes of `blocks`."""
 
     def __init__(
         self,
-        stages: list,
+        blocks: list,
         family: Family,
         tokens: Tokens,
         labels: Real[np.ndarray, " texts"],
@@ -49,33 +49,33 @@ class Training:
         optimizer: MakeOptimizer | None = None,
     ) -> None:
         self.tokens, self.settings, self.devices, self.dropout_seed = tokens, settings, devices, dropout_seed
-        self._architecture, self._dtype = stages[1].architecture, stages[1].dtype
+        self._architecture, self._dtype = blocks[1].architecture, blocks[1].dtype
         targets = np.stack([1 - labels, labels], axis=1)
         weights = 0.5 / targets.mean(0) if settings.balance_classes else 1
         self.targets = (targets * weights).astype(wide(self._dtype))
 
         stacking = Stacking.of(self._architecture) if accelerated() else Stacking()
         lengths, trained = (
-            [lengths_of(stage, devices.shard_weights) for stage in stages],
-            self.trained(stages),
+            [lengths_of(block, devices.shard_weights) for block in blocks],
+            self.trained(blocks),
         )
-        self.model_layout = self.layout = Layout(stages, lengths, stacking)
+        self.model_layout = self.layout = Layout(blocks, lengths, stacking)
         if settings.lora_rank:
             # Adapters are too small to split.
-            self.layout = Layout(trained, [None] * (len(stages) - 1) + lengths[-1:], stacking)
-        shares = tuple(settings.layer_decay**below for below in reversed(range(len(stages))))
+            self.layout = Layout(trained, [None] * (len(blocks) - 1) + lengths[-1:], stacking)
+        shares = tuple(settings.layer_decay**below for below in reversed(range(len(blocks))))
         self.optimizer: Adam | AnyOptimizer = Adam(self.layout, shares)
         if optimizer is not None:
             self.optimizer = AnyOptimizer(
-                self.layout, shares, optimizer, weight_names(stages, family, trained)
+                self.layout, shares, optimizer, weight_names(blocks, family, trained)
             )
 
-    def trained(self, stages: list) -> list[Trained]:
-        """With LoRA, every stage but the head is frozen, and new adapters are trained in its place."""
+    def trained(self, blocks: list) -> list[Trained]:
+        """With LoRA, every block but the head is frozen, and new adapters are trained in its place."""
         if not (rank := self.settings.lora_rank):
-            return stages
+            return blocks
         random = np.random.default_rng(self.dropout_seed or 0)
-        return [*(new_adapters(stage, rank, random) for stage in stages[:-1]), stages[-1]]
+        return [*(new_adapters(block, rank, random) for block in blocks[:-1]), blocks[-1]]
 
     def blank_state(self) -> State:
         """The state as shapes and shardings alone."""
@@ -88,7 +88,7 @@ class Training:
         fused = whole and can_fuse(a, self._dtype)
         return plan_parts(batches, self.tokens.lengths, a, mesh().size, self.devices.accumulate, whole, fused)
 
-    def seeds(self, step: int) -> UInt32[np.ndarray, " stages"]:
+    def seeds(self, step: int) -> UInt32[np.ndarray, " blocks"]:
         return np.random.SeedSequence([self.dropout_seed or 0, step]).generate_state(
             self._architecture.depth + 2
         )

@@ -41,10 +41,10 @@ def learning_rates(settings: ClassifierSettings, total: int) -> Float[np.ndarray
 
 @dataclasses.dataclass(frozen=True)
 class Adam:
-    """Adam treats each number alone, so it takes the stages one by one, however they are laid out."""
+    """Adam treats each number alone, so it takes the blocks one by one, however they are laid out."""
 
     layout: Layout
-    # Each stage's share of the learning rate.
+    # Each block's share of the learning rate.
     shares: tuple[float, ...]
 
     def start(self, weights: list[Trained]) -> list[optax.ScaleByAdamState]:
@@ -61,12 +61,12 @@ class Adam:
     ) -> tuple[list[Trained], list]:
         """Returns the new weights and moments, in the old ones' buffers."""
 
-        def one(stage: Trained, moments: optax.OptState, gradient: Trained, share: float) -> tuple:
-            return paced(_adam_step(stage, moments, gradient, step.scale, step.rates[step.number] * share))
+        def one(block: Trained, moments: optax.OptState, gradient: Trained, share: float) -> tuple:
+            return paced(_adam_step(block, moments, gradient, step.scale, step.rates[step.number] * share))
 
         stacking = self.layout.stacking
         updated = stacking.map(one, weights, moments, gradients, stacking.stacked(self.shares))
-        return [stage for stage, _ in updated], [moments for _, moments in updated]
+        return [block for block, _ in updated], [moments for _, moments in updated]
 
     def saved(self, moments: list) -> dict[str, Any]:
         return {
@@ -88,10 +88,10 @@ class Adam:
 
 @functools.partial(jax.jit, donate_argnums=(0, 1))
 def _adam_step(
-    stage: Trained, moments: optax.OptState, gradient: Trained, scale: Float[Array, ""], rate: float
+    block: Trained, moments: optax.OptState, gradient: Trained, scale: Float[Array, ""], rate: float
 ) -> tuple[Trained, optax.OptState]:
     direction, moments = ADAM.update(optax.tree.scale(scale, gradient), moments)
-    return optax.tree.add_scale(stage, -rate, direction), moments
+    return optax.tree.add_scale(block, -rate, direction), moments
 
 
 class AnyOptimizer:
@@ -101,8 +101,8 @@ class AnyOptimizer:
         self, layout: Layout, shares: tuple[float, ...], make: MakeOptimizer, names: list[str]
     ) -> None:
         self._layout, self._make, self._names = layout, make, names
-        self._shares = [share for share, stage in zip(shares, layout.shapes, strict=True) for _ in stage]
-        shapes = dict(zip(names, (leaf for stage in layout.shapes for leaf in stage), strict=True))
+        self._shares = [share for share, block in zip(shares, layout.shapes, strict=True) for _ in block]
+        shapes = dict(zip(names, (leaf for block in layout.shapes for leaf in block), strict=True))
         try:
             state = jax.eval_shape(self._init, shapes)
             jax.eval_shape(self._optimizer(np.ones(1)).update, shapes, state, shapes, value=0.0)

@@ -32,7 +32,7 @@ class _Inputs(NamedTuple):
     batch: Batch
     targets: Float[Any, "slots classes"]
     # These four are the same in every part.
-    seeds: UInt32[Any, " stages"]
+    seeds: UInt32[Any, " blocks"]
     texts: Int[Any, ""]
     number: Int[Any, ""]
     average_share: Float[Any, ""]

@@ -9,17 +9,17 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from sibe_jax.core.encoders.layers import Adapter, Linear
-from sibe_jax.core.encoders.model import Adapters, Stage
+from sibe_jax.core.encoders.model import Adapters, Block
 from sibe_jax.parallel.precision import contract, wide
 
 # The update's factor: PEFT's lora_alpha over the rank.
 SCALE = 2.0
 
 
-def new_adapters(stage: Stage, rank: int, random: np.random.Generator) -> Adapters:
+def new_adapters(block: Block, rank: int, random: np.random.Generator) -> Adapters:
     """Drawn as PEFT draws them, so that each starts as no change."""
     adapters = {}
-    for name, part in sorted(vars(stage).items()):
+    for name, part in sorted(vars(block).items()):
         if isinstance(part, Linear):
             (outputs, inputs), dtype = part.weight.shape, wide(part.dtype)
             down = random.uniform(-1, 1, (rank, inputs)) / math.sqrt(inputs)
@@ -28,15 +28,15 @@ def new_adapters(stage: Stage, rank: int, random: np.random.Generator) -> Adapte
 
 
 @jax.jit
-def merged(stage: Stage, adapters: Adapters) -> Stage:
-    """An ordinary stage that computes the same."""
-    stage = jax.tree.map(jnp.asarray, stage)
+def merged(block: Block, adapters: Adapters) -> Block:
+    """An ordinary block that computes the same."""
+    block = jax.tree.map(jnp.asarray, block)
     for name, adapter in adapters.items():
-        weight = getattr(stage, name).weight[...]
+        weight = getattr(block, name).weight[...]
         update = adapter.scale * contract("or,ri->oi", jnp.asarray(adapter.up), jnp.asarray(adapter.down))
         total = weight + update
-        getattr(stage, name).weight = nnx.Param(_unbiased(total) if weight.dtype == jnp.bfloat16 else total)
-    return stage
+        getattr(block, name).weight = nnx.Param(_unbiased(total) if weight.dtype == jnp.bfloat16 else total)
+    return block
 
 
 def _unbiased(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

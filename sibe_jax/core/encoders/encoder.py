@@ -12,13 +12,13 @@ from tqdm import tqdm
 
 from sibe_jax.core.encoders.attention import can_fuse
 from sibe_jax.core.encoders.hub import Checkpoint, find_checkpoint
-from sibe_jax.core.encoders.model import Stage, apply_stage, pool
+from sibe_jax.core.encoders.model import Block, apply_block, pool
 from sibe_jax.core.encoders.packing import EMPTY, Batch, pack_all, pack_evenly
 from sibe_jax.core.encoders.pooling import Pooling, Projection
 from sibe_jax.core.encoders.reading import Reading
 from sibe_jax.core.encoders.stacks import Stacking
 from sibe_jax.core.encoders.tokens import Tokens, prefix_length, tokenize
-from sibe_jax.core.encoders.weights import load_stages, save_stages
+from sibe_jax.core.encoders.weights import load_blocks, save_blocks
 from sibe_jax.core.encoders.whole import encode_batch
 from sibe_jax.errors import InputError
 from sibe_jax.parallel import hosts
@@ -45,7 +45,7 @@ class Encoder:
     def __init__(
         self,
         checkpoint: Checkpoint,
-        stages: list[Stage],
+        blocks: list[Block],
         labels: Sequence[str],
         max_length: int | None,
         reading: Reading | None = None,
@@ -53,7 +53,7 @@ class Encoder:
         limit = checkpoint.architecture.longest_input
         if max_length is not None and not 3 <= max_length <= limit:
             raise InputError(f"max_length must be from 3 to {limit} for {checkpoint.name}, not {max_length}.")
-        self.checkpoint, self.stages, self.labels = checkpoint, stages, list(labels)
+        self.checkpoint, self.blocks, self.labels = checkpoint, blocks, list(labels)
         self.reading = reading = reading or Reading()
         self.max_length = max_length or min(reading.max_length or limit, limit)
         self._tokenizer = checkpoint.tokenizer(reading.lowercase)
@@ -65,19 +65,19 @@ class Encoder:
         keep_freed_memory()
 
     @property
-    def stages(self) -> list[Stage]:
+    def blocks(self) -> list[Block]:
         """The embeddings, each layer, and the head if there is one."""
         if self._stacking.period:
-            self.stages = self._stacking.unstacked(fetch(self._stages))
-        return self._stages
+            self.blocks = self._stacking.unstacked(fetch(self._blocks))
+        return self._blocks
 
-    @stages.setter
-    def stages(self, stages: list[Stage]) -> None:
-        self.use(stages, Stacking())
+    @blocks.setter
+    def blocks(self, blocks: list[Block]) -> None:
+        self.use(blocks, Stacking())
 
-    def use(self, stages: list[Stage], stacking: Stacking) -> None:
+    def use(self, blocks: list[Block], stacking: Stacking) -> None:
         """Takes weights that may be stacked already, as an accelerator's training has them."""
-        self._stages, self._stacking = stages, stacking
+        self._blocks, self._stacking = blocks, stacking
 
     @classmethod
     def from_pretrained(
@@ -97,10 +97,10 @@ class Encoder:
         dtype, checkpoint = resolve_precision(precision), find_checkpoint(name)
         labels = checkpoint.label_names if head else []
         reading = checkpoint.reading("mean" if head else pooling, prefix)
-        return cls(checkpoint, load_stages(checkpoint, len(labels), dtype), labels, max_length, reading)
+        return cls(checkpoint, load_blocks(checkpoint, len(labels), dtype), labels, max_length, reading)
 
     def save_pretrained(self, folder: str | Path) -> None:
-        save_stages(self.stages, self.checkpoint, self.labels, Path(folder))
+        save_blocks(self.blocks, self.checkpoint, self.labels, Path(folder))
         self.checkpoint.copy_files(self.reading.files, Path(folder))
 
     def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
@@ -159,9 +159,9 @@ class Encoder:
         """Vectors and logits for each of `tokens`' windows, over which `bar` advances by `ticks`."""
         a, count = self.checkpoint.architecture, len(tokens.lengths)
         if accelerated() and (stacking := Stacking.of(a)) != self._stacking:
-            self.use(stacking.stacked(fetch(self.stages)), stacking)
-        self._stages = place(self._stages if accelerated() else self.stages, "replicated")
-        layer: Any = self._stages[1]
+            self.use(stacking.stacked(fetch(self.blocks)), stacking)
+        self._blocks = place(self._blocks if accelerated() else self.blocks, "replicated")
+        layer: Any = self._blocks[1]
         width, dtype = a.width, wide(layer.dtype)
         pooled_width = width * len(self._pooling.kinds)
         results = [np.zeros((count, n), dtype) for n in (pooled_width * vectors, len(self.labels) * logits)]
@@ -187,19 +187,19 @@ class Encoder:
 
     def _apply(self, batch: Batch, vectors: bool, logits: bool) -> tuple[Array | None, Array | None]:
         if accelerated():
-            return self._program(batch, vectors, logits)(self._stages, batch)
+            return self._program(batch, vectors, logits)(self._blocks, batch)
         architecture, x = self.checkpoint.architecture, None
-        for index, stage in enumerate(self.stages[: architecture.depth + 1]):
-            x = apply_stage(stage, x, batch, pooled=index == architecture.depth and not vectors)
+        for index, block in enumerate(self.blocks[: architecture.depth + 1]):
+            x = apply_block(block, x, batch, pooled=index == architecture.depth and not vectors)
         pooled, read = pool(x, batch, architecture, self._pooling) if vectors else (None, x)
-        return pooled, apply_stage(self.stages[-1], read, batch).rows if logits else None
+        return pooled, apply_block(self.blocks[-1], read, batch).rows if logits else None
 
     def _program(self, batch: Batch, vectors: bool, logits: bool) -> jax.stages.Compiled:
         # A training's matrices are wide, and a loaded model's are narrow.
-        dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(self._stages[1]))
+        dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(self._blocks[1]))
         if (key := (batch.shape, vectors, logits, dtypes)) not in self._programs:
             pooling = self._pooling if vectors else None
-            lowered = encode_batch.lower(self._stages, batch, self._stacking, pooling, logits)
+            lowered = encode_batch.lower(self._blocks, batch, self._stacking, pooling, logits)
             self._programs[key] = compiled_to_fit(lowered, "Encoding", "use a smaller model, or bfloat16")
         return self._programs[key]
 

@@ -1,7 +1,7 @@
-"""Every family as one chain of stages: embeddings, layers, head.
+"""Every family as one chain of blocks: embeddings, layers, head.
 
-On a CPU each stage is compiled alone and called in turn. All layers then share one small program, and none
-copies its weights out of a stack. `whole.py` makes one program of the same stages for an accelerator.
+On a CPU each block is compiled alone and called in turn. All layers then share one small program, and none
+copies its weights out of a stack. `whole.py` makes one program of the same blocks for an accelerator.
 """
 
 import functools
@@ -31,7 +31,7 @@ Project = Callable[[str, Array], Array]
 
 
 class Hidden(NamedTuple):
-    """What passes from one stage to the next."""
+    """What passes from one block to the next."""
 
     # One for each token; after pooling, one for each slot.
     rows: Float[Array, "rows width"]
@@ -194,19 +194,19 @@ def _read_tokens(batch: Batch, a: Architecture) -> Int[Array, " slots"]:
     return batch.starts if a.pooling == "first" else batch.starts + _lengths(batch) - 1
 
 
-Stage = Embeddings | Layer | Head
+Block = Embeddings | Layer | Head
 
 
-def build_stages(architecture: Architecture, classes: int, dtype: np.dtype) -> list[Stage]:
-    """Stages without weights. With no classes there is no head."""
-    stages: list[Stage] = [Embeddings(architecture)]
-    stages += [Layer(architecture, index, dtype) for index in range(architecture.depth)]
-    return [*stages, Head(architecture, classes, wide(dtype))] if classes else stages
+def build_blocks(architecture: Architecture, classes: int, dtype: np.dtype) -> list[Block]:
+    """Blocks without weights. With no classes there is no head."""
+    blocks: list[Block] = [Embeddings(architecture)]
+    blocks += [Layer(architecture, index, dtype) for index in range(architecture.depth)]
+    return [*blocks, Head(architecture, classes, wide(dtype))] if classes else blocks
 
 
 @functools.partial(jax.jit, static_argnames=("pooled", "lengths"))
-def apply_stage(
-    stage: Stage,
+def apply_block(
+    block: Block,
     x: Hidden | None,
     batch: Batch,
     seed: Seed = None,
@@ -216,18 +216,18 @@ def apply_stage(
 ) -> Hidden:
     """A `pooled` layer gives only what the head reads, which spares most of its work."""
 
-    def on_device(stage: Stage, x: Hidden, batch: Batch, seed: Seed, adapters: Adapters | None) -> Hidden:
-        stage = gathered(stage, lengths)
-        if isinstance(stage, Embeddings):
-            return stage(batch, seed)
+    def on_device(block: Block, x: Hidden, batch: Batch, seed: Seed, adapters: Adapters | None) -> Hidden:
+        block = gathered(block, lengths)
+        if isinstance(block, Embeddings):
+            return block(batch, seed)
         return (
-            stage(x, batch, seed, pooled, adapters or {})
-            if isinstance(stage, Layer)
-            else stage(x, batch, seed)
+            block(x, batch, seed, pooled, adapters or {})
+            if isinstance(block, Layer)
+            else block(x, batch, seed)
         )
 
     kinds = (weights_kind(lengths), "batches", "batches", "replicated", "replicated")
-    return each_device(on_device, batch, kinds)(stage, x, batch, seed, adapters)
+    return each_device(on_device, batch, kinds)(block, x, batch, seed, adapters)
 
 
 @functools.partial(jax.jit, static_argnames=("architecture", "pooling"))

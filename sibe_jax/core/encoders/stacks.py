@@ -12,9 +12,9 @@ from sibe_jax.core.encoders.architecture import Architecture
 
 @dataclasses.dataclass(frozen=True)
 class Stacking:
-    """From stage `first` on, a run of `period` layers comes `repeats` times. The default stacks nothing.
+    """From block `first` on, a run of `period` layers comes `repeats` times. The default stacks nothing.
 
-    It applies to any list with an item for each stage. In the stacked list, `period` stacks take those
+    It applies to any list with an item for each block. In the stacked list, `period` stacks take those
     layers' place.
     """
 
@@ -54,7 +54,7 @@ class Stacking:
         return [*items[: self.first], *layers, *items[self.stacks.stop :]]
 
     def map(self, function: Callable, *lists: Sequence) -> list:
-        """`function` of each stage's items, over stacked lists."""
+        """`function` of each block's items, over stacked lists."""
         return [
             (jax.vmap(function) if self.is_stack(index) else function)(*items)
             for index, items in enumerate(zip(*lists, strict=True))

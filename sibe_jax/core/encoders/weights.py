@@ -1,4 +1,4 @@
-"""Hugging Face safetensors into and out of the model's stages."""
+"""Hugging Face safetensors into and out of the model's blocks."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from sibe_jax.core.encoders.architecture import Family
 from sibe_jax.core.encoders.hub import TOKENIZER_FILES, Checkpoint
-from sibe_jax.core.encoders.model import Head, Layer, Stage, build_stages
+from sibe_jax.core.encoders.model import Block, Head, Layer, build_blocks
 from sibe_jax.core.trees import leaf_name
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.mesh import accelerated
@@ -22,67 +22,67 @@ from sibe_jax.parallel.precision import wide
 
 
 def _places(
-    stages: Sequence[Stage], family: Family, trees: Sequence | None = None
-) -> Iterator[tuple[Stage, str]]:
-    """For each array of the stages, or of their adapters in `trees`, its stage and its Hugging Face name."""
-    for index, (stage, tree) in enumerate(zip(stages, trees or stages, strict=True)):
+    blocks: Sequence[Block], family: Family, trees: Sequence | None = None
+) -> Iterator[tuple[Block, str]]:
+    """For each array of the blocks, or of their adapters in `trees`, its block and its Hugging Face name."""
+    for index, (block, tree) in enumerate(zip(blocks, trees or blocks, strict=True)):
         table = {module: family.body_prefix + name for module, name in family.body_names.items()}
-        if isinstance(stage, Layer):
+        if isinstance(block, Layer):
             prefix = f"{family.body_prefix}{family.layer_prefix}.{index - 1}."
             table |= {module: prefix + name for module, name in family.layer_names.items()}
-        elif isinstance(stage, Head):
+        elif isinstance(block, Head):
             table = family.head_names
         for path, _ in jax.tree.leaves_with_path(tree):
             module, *rest = leaf_name(path).split(".")
-            yield stage, ".".join([table[module], *rest])
+            yield block, ".".join([table[module], *rest])
 
 
-def weight_names(stages: Sequence[Stage], family: Family, trees: Sequence | None = None) -> list[str]:
-    return [name for _, name in _places(stages, family, trees)]
+def weight_names(blocks: Sequence[Block], family: Family, trees: Sequence | None = None) -> list[str]:
+    return [name for _, name in _places(blocks, family, trees)]
 
 
-def named_weights(stages: Sequence[Stage], family: Family) -> dict[str, Float[np.ndarray, "..."]]:
-    return dict(zip(weight_names(stages, family), map(np.asarray, jax.tree.leaves(stages)), strict=True))
+def named_weights(blocks: Sequence[Block], family: Family) -> dict[str, Float[np.ndarray, "..."]]:
+    return dict(zip(weight_names(blocks, family), map(np.asarray, jax.tree.leaves(blocks)), strict=True))
 
 
-def load_stages(
+def load_blocks(
     checkpoint: Checkpoint,
     classes: int,
     dtype: np.dtype,
     new_head_seed: int | None = None,
     frozen: bool = False,
-) -> list[Stage]:
+) -> list[Block]:
     """Loads a model whole: a missing, misshapen or unexpectedly unused weight is an error.
 
     With `new_head_seed` the model is for training: head weights that the checkpoint lacks are drawn as
     Hugging Face draws them, and the layers' weights stay wide unless they are `frozen`.
     """
     family, training = checkpoint.family, new_head_seed is not None
-    stages = build_stages(checkpoint.architecture, classes, dtype)
+    blocks = build_blocks(checkpoint.architecture, classes, dtype)
     random = np.random.default_rng(new_head_seed)
     with contextlib.ExitStack() as files:
         stored = _open(checkpoint, files)
 
-        def load(stage: Stage, name: str, shape: tuple[int, ...]) -> Array:
+        def load(block: Block, name: str, shape: tuple[int, ...]) -> Array:
             file, key = stored.pop(name, (None, None))
             found = None if file is None else tuple(file.get_slice(key).get_shape())
             if file is not None and found == shape:
                 array = file.get_tensor(key)
-            elif training and isinstance(stage, Head):
+            elif training and isinstance(block, Head):
                 spread = checkpoint.config.get("initializer_range", 0.02) if len(shape) == 2 else 0
                 array = random.normal(name.endswith("norm.weight"), spread, shape).astype(np.float32)
             else:
                 problem = "is missing" if found is None else f"has shape {found}, not {shape}"
                 raise InputError(f"Model {checkpoint.name}: weight {name} {problem}.")
-            is_operand = len(shape) == 2 and isinstance(stage, Layer) and (frozen or not training)
+            is_operand = len(shape) == 2 and isinstance(block, Layer) and (frozen or not training)
             array = array.astype(dtype if is_operand else wide(dtype), copy=False)
             # An accelerator's layers are stacked on the host first.
             return array if accelerated() else jax.device_put(array)
 
-        shapes, structure = jax.tree.flatten(stages)
+        shapes, structure = jax.tree.flatten(blocks)
         arrays = [
-            load(stage, name.removeprefix(family.body_prefix), leaf.shape)
-            for (stage, name), leaf in zip(_places(stages, family), shapes, strict=True)
+            load(block, name.removeprefix(family.body_prefix), leaf.shape)
+            for (block, name), leaf in zip(_places(blocks, family), shapes, strict=True)
         ]
     heads = (*(f"{name}." for name in family.head_names.values()), "classifier.", "qa_outputs.")
     unused = [n for n in stored if not n.startswith(heads) and not any(part in n for part in family.unused)]
@@ -108,13 +108,13 @@ def _open(checkpoint: Checkpoint, files: contextlib.ExitStack) -> dict[str, tupl
     return stored
 
 
-def save_stages(stages: Sequence[Stage], source: Checkpoint, labels: Sequence[str], folder: Path) -> None:
+def save_blocks(blocks: Sequence[Block], source: Checkpoint, labels: Sequence[str], folder: Path) -> None:
     """Writes a folder that transformers loads, with the source's config and tokenizer."""
     folder.mkdir(parents=True, exist_ok=True)
     family = source.family
     weights = {
         name if labels else name.removeprefix(family.body_prefix): array.astype(wide(array.dtype), copy=False)
-        for name, array in named_weights(stages, family).items()
+        for name, array in named_weights(blocks, family).items()
     }
     safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
     config = {k: v for k, v in source.config.items() if k not in ("_name_or_path", "torch_dtype")}

@@ -80,8 +80,8 @@ def random_model(name: str, texts: Sequence[str], folder: Path) -> str:
     import jax
 
     from sibe_jax.core.encoders.hub import find_checkpoint
-    from sibe_jax.core.encoders.model import build_stages
-    from sibe_jax.core.encoders.weights import save_stages, weight_names
+    from sibe_jax.core.encoders.model import build_blocks
+    from sibe_jax.core.encoders.weights import save_blocks, weight_names
 
     config, random = random_config(name), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
@@ -90,15 +90,15 @@ def random_model(name: str, texts: Sequence[str], folder: Path) -> str:
         for file, content in files.items():
             Path(scratch, file).write_text(json.dumps(content), encoding="utf-8")
         source = find_checkpoint(scratch)
-        stages = build_stages(source.architecture, 2, np.dtype(np.float32))
-        shapes, structure = jax.tree.flatten(stages)
+        blocks = build_blocks(source.architecture, 2, np.dtype(np.float32))
+        shapes, structure = jax.tree.flatten(blocks)
         # Biases and norms are random too: at 0 and 1, leaving one out would change nothing.
         arrays = [
             config["initializer_range"] * random.standard_normal(leaf.shape, np.float32)
             + weight.endswith("Norm.weight")
-            for weight, leaf in zip(weight_names(stages, source.family), shapes, strict=True)
+            for weight, leaf in zip(weight_names(blocks, source.family), shapes, strict=True)
         ]
-        save_stages(jax.tree.unflatten(structure, arrays), source, ("other", "conspiratorial"), folder)
+        save_blocks(jax.tree.unflatten(structure, arrays), source, ("other", "conspiratorial"), folder)
     return str(folder)
 
 

@@ -71,14 +71,14 @@ def finetune(
     from sibe_jax.core.classifier.batches import evened
     from sibe_jax.core.classifier.trainer import Trainer
     from sibe_jax.core.encoders.hub import find_checkpoint
-    from sibe_jax.core.encoders.weights import load_stages
+    from sibe_jax.core.encoders.weights import load_blocks
 
     checkpoint, (sample, labels) = find_checkpoint(model), work.read_texts(texts, count)
-    stages, settings = (
-        load_stages(checkpoint, 2, resolve_precision(precision), 0),
+    blocks, settings = (
+        load_blocks(checkpoint, 2, resolve_precision(precision), 0),
         load_config(recipe).classifier,
     )
-    trainer = Trainer(Encoder(checkpoint, stages, "01", work.MAX_LENGTH), sample, labels, settings, 0)
+    trainer = Trainer(Encoder(checkpoint, blocks, "01", work.MAX_LENGTH), sample, labels, settings, 0)
     batches, lengths = work.random_batches(len(sample)), trainer.tokens.lengths
     batches = evened(batches, lengths) if settings.even_batches else batches
     plans = trainer.plan(batches)

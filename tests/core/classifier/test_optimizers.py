@@ -45,7 +45,7 @@ def test_an_optimiser_sees_every_weight_by_name_as_pytorchs_would(tiny_model, sy
         assert torch.nn.utils.clip_grad_norm_(model.parameters(), 0.05) > 0.05
         optimiser.step()
         schedule.step()
-    found = named_weights(ours.stages, ours.checkpoint.family)
+    found = named_weights(ours.blocks, ours.checkpoint.family)
     for name, expected in model.named_parameters():
         assert_allclose(found[name], expected.detach(), atol=1e-5, err_msg=name)
 

@@ -84,4 +84,4 @@ def test_a_fine_tune_in_bfloat16_learns_with_few_programs_resumes_and_loads_in_p
     assert (
         relative_errors(logits, reference(tmp_path / "saved", synthetic.texts[:8], head=True)).max() < 2**-6
     )
-    assert all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(unbroken.encoder.stages))
+    assert all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(unbroken.encoder.blocks))

@@ -22,7 +22,7 @@ from sibe_jax.core.encoders.architecture import Relative
 from sibe_jax.core.encoders.attention import table_rows
 from sibe_jax.core.encoders.hub import find_checkpoint
 from sibe_jax.core.encoders.layers import Adapter
-from sibe_jax.core.encoders.weights import load_stages, named_weights
+from sibe_jax.core.encoders.weights import load_blocks, named_weights
 from sibe_jax.settings import ClassifierSettings
 from tests.support.families import CASES, LABELS
 from tests.support.hugging_face import assert_close, reference, relative_errors
@@ -175,7 +175,7 @@ def test_a_decoder_reads_empty_and_long_texts(tiny_model):
 
 def test_a_new_head_is_not_saved_as_multi_label(tiny_model, tmp_path):
     source = find_checkpoint(tiny_model("bert", ("a", "b", "c"), problem_type="multi_label_classification"))
-    Encoder(source, load_stages(source, 2, np.dtype("float32"), 0), LABELS, None).save_pretrained(tmp_path)
+    Encoder(source, load_blocks(source, 2, np.dtype("float32"), 0), LABELS, None).save_pretrained(tmp_path)
     (scores,) = transformers.pipeline("text-classification", str(tmp_path), top_k=None)(["secret plot"])
     assert sum(each["score"] for each in scores) == pytest.approx(1)
 
@@ -227,7 +227,7 @@ def test_deberta_v3s_sentencepiece_file_is_read(tiny_model, synthetic, tmp_path)
 
 
 def test_an_update_below_bfloat16s_spacing_survives_merging(tiny_model):
-    layer = Encoder.from_pretrained(tiny_model("llama", width=128), "bfloat16").stages[1]
+    layer = Encoder.from_pretrained(tiny_model("llama", width=128), "bfloat16").blocks[1]
     small = Adapter(np.full((1, 128), 5e-5, np.float32), np.ones((128, 1), np.float32), 1.0)
     before, after = (np.float32(each.mix.weight[...]) for each in (layer, merged(layer, {"mix": small})))
     # The mean of 16,384 roundings has a standard error of 3%.
