@@ -35,7 +35,7 @@ class BlockwiseSteps:
         update = Step(loss, _clip_scale(squares, self._training.settings.clip_norm), number, rates)
         weights, moments = paced(self._training.optimizer.apply(weights, moments, gradients, update))
         if average and average_share:
-            average = [paced(_blend(*pair, average_share)) for pair in zip(average, weights, strict=True)]
+            average = [paced(blend(*pair, average_share)) for pair in zip(average, weights, strict=True)]
         self.state = State(weights, moments, average)
         return loss
 
@@ -115,5 +115,5 @@ def forward_and_backward(
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _blend(copy: Trained, trained: Trained, share: float) -> Trained:
+def blend(copy: Trained, trained: Trained, share: float) -> Trained:
     return optax.incremental_update(trained, copy, share)
