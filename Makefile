@@ -18,7 +18,7 @@ lint: $(VENV)/.installed-test
 
 # The tests that are quick, and download nothing.
 check: lint
-	HF_HUB_OFFLINE=1 $(PYTEST) @tests/quick.txt
+	HF_HUB_OFFLINE=1 JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/xla-cache $(PYTEST) @tests/quick.txt
 
 test: lint
 	$(PYTEST) --durations=20

@@ -90,7 +90,7 @@ def _describe(state: State, used: float, stored: dict[str, Result]) -> dict[str,
         "last used": time.strftime("%Y-%m-%d %H:%M", time.localtime(used)),
         "messages": corpus and corpus.facts["messages"],
         "k": archetypes and len(archetypes.facts["archetypes"]),
-        "curves": f"train/{train}",
+        "curves": "train" if train.startswith("format1") else f"train/{train}",
         "recipe": Path(state.choices.recipe).name,
         "changes": listed(changes),
     }
