@@ -66,6 +66,7 @@ def clean(text: str) -> str:
     if " :// " in text or "www . " in text or (" /" in text and _SPACED_DOMAIN.search(text)):
         text = _SPACED_LINK.sub(LINK, text)
     if _may_hold_link(text):
+        text = text.replace("t.me/ ", "t.me/")  # The space gets a channel's name past filters.
         text = " ".join([_LINK.sub(LINK, word) if _may_hold_link(word) else word for word in text.split(" ")])
     return _HANDLE.sub(HANDLE, text) if "@" in text else text
 

@@ -33,6 +33,7 @@ def test_names_are_masked():
         "Hope, it is late": "[name], it is late",
         "I agree with Will and Hope.": "I agree with [name] and [name].",
         "Will said it, thanks will": "[name] said it, thanks [name]",
+        "#MariaLopez and hopebaker": "#[name] and [name]",
         "ask Baker about it": "ask [name] about it",
         "Dr Hope Baker knows": "Dr [name] knows",
         "Truth posted it. Thanks, Truth!": "[name] posted it. Thanks, [name]!",
@@ -42,6 +43,12 @@ def test_names_are_masked():
         "maria.lopez@mail.com t(.)me/maria_news": "[e-mail] [link]",
     }
     assert masked(list(cases)) == list(cases.values())
+
+
+def test_a_first_name_that_is_also_a_word_is_masked_as_a_sentences_subject():
+    texts = ["Mark is a fed", "Heather posted", "Heather knows", "Mark my words"]
+    expected = ["[name] is a fed", "[name] posted", "[name] knows", "Mark my words"]
+    assert masked(texts, {"Mark Young", "Heather"}) == expected
 
 
 def test_ordinary_words_are_left():

@@ -31,6 +31,8 @@ _COMMON_ENDING = (
 # In lower case only: a capital starts a sentence.
 _ANY_ENDING = rf"(?-i:(?=[a-zр][a-zф])(?:{'|'.join(sorted(_ENDINGS))}))(?!{_WORD})"
 _SURE_ENDING = rf"(?!(?:{'|'.join(_DOUBTFUL_ENDINGS.split())})(?!{_WORD})){_ANY_ENDING}"
+# These are no words, so they start no sentence.
+_WORDLESS_ENDING = rf"(?:tv|io|info|biz|xyz|ru|ch|co\.uk)(?!{_WORD})"
 # These give each user a name of their own before the site's.
 _HOSTING_SITE = "(?:substack|wordpress|blogspot|locals|medium|tumblr|wixsite|weebly|github|bandcamp|bsky)"
 _MAIL_SITE = "(?:gmail|hotmail|outlook|yahoo|protonmail|proton|icloud|gmx|yandex|tutanota|aol)"
@@ -42,7 +44,7 @@ def _in_brackets(inner: str) -> str:
 
 _HIDDEN_AT, _HIDDEN_DOT = _in_brackets("at|@|arroba"), _in_brackets(r"\.|,|dot|punto|punkt|point|точка")
 _ANY_DOT = rf"[ ]?(?:[.。·•]|{_HIDDEN_DOT}|(?<=[ ])dot(?=[ ]))[ ]?"
-_SLASH = rf"[ ]?(?:/|{_in_brackets('/|slash')})"
+_SLASH = rf"[ ]?(?:/|{_in_brackets('/|slash')}|(?<=[ ])slash(?=[ ])|(?<=me)\\)"
 _LABEL = rf"{_WORD}{{1,63}}+(?:-{{1,2}}{_WORD}{{1,63}}+){{0,5}}+"
 _LABEL_START = rf"(?<!{_WORD})(?={_WORD})"
 # Marks have a space on both sides or on neither: one on the right alone ends the link.
@@ -59,7 +61,7 @@ _MAIL_DOMAIN = rf"""(?: (?:@|{_HIDDEN_AT}) [ ]? {_LABEL} (?:[ ]?[.-][ ]?{_LABEL}
 
 # A text with none of these has no address.
 _SIGN = re.compile(
-    r"[@/\])}>$]|[.。·•][^\W\d]\w|\. (?:com|org|net|gov|edu)|http|www|WWW| dot | DOT | \. [a-z]{2}"
+    r"[@/\])}>$]|#\d{4}|[.。·•][^\W\d]\w|\. (?:com|org|net|gov|edu)|http|www|WWW| dot | DOT | \. [a-z]{2}"
 )
 # Each has a mask, a quick check of the text in lower case, and the slow pattern that it spares most texts.
 _RULES = [
@@ -82,7 +84,7 @@ _RULES = [
         rf"""(?<![a-z*]) [a-z*]{{2,10}}+ [ ]? (?: (?::|{_in_brackets(":")})[ ]?// | {_in_brackets("://")} )
         [ ]? {_WORD}++ {_REST}""",
     ),
-    (LINK, "www", rf"www (?={_ANY_DOT}{_WORD}) {_ANY_DOT} {_WORD}++ {_REST}"),
+    (LINK, "www", rf"(?<![a-z]) www (?={_ANY_DOT}{_WORD}) {_ANY_DOT} {_WORD}++ {_REST}"),
     (
         LINK,
         _HIDDEN_DOT,
@@ -92,9 +94,9 @@ _RULES = [
     # Before a path, any spelling of the dot will do.
     (
         LINK,
-        rf"(?:[.。·•][ ]?|dot[ ]|t[ ,](?=me)) [a-z]{{2,20}}+{_SLASH}",
+        rf"(?:[.。·•][ ]?|dot[ ]|t[ ,_-]?(?=me)) [a-z]{{2,20}}+{_SLASH}",
         rf"""{_LABEL_START} (?: (?:{_LABEL}(?:\.|[ ]dot[ ]|{_ANY_DOT}(?={_HOSTING_SITE}))){{0,4}}
-            {_LABEL} {_ANY_DOT} (?:{_COMMON_ENDING}|{_SURE_ENDING}) | t[ ,]me ) (?={_SLASH}) {_REST}""",
+            {_LABEL} {_ANY_DOT} (?:{_COMMON_ENDING}|{_SURE_ENDING}) | t[ ,_-]?me ) (?={_SLASH}) {_REST}""",
     ),
     # With no spaces either, any ending will do.
     (
@@ -119,6 +121,13 @@ _RULES = [
         (?: (?:{_LABEL}\.){{1,4}} (?:t\.me\b | (?={_WORD}{{2}}){_LABEL}\.{_ANY_ENDING})
             | (?={_WORD}{{3}}|{_WORD}{{1,2}}-) {_LABEL}\.{_SURE_ENDING} ) {_PATH}""",
     ),
+    (
+        LINK,
+        rf"\.{_WORDLESS_ENDING}",
+        rf"{_LABEL_START} (?:{_LABEL}\.){{0,3}} (?=[a-z]{_WORD}{{2}}) {_LABEL}\.{_WORDLESS_ENDING} {_PATH}",
+    ),
+    # As in example(.com).
+    (LINK, r"[\[(]\.\w", rf"{_LABEL_START} {_LABEL} [\[(]\.{_COMMON_ENDING}[\])] {_PATH}"),
     # Where names have capitals, so do sentences: "MyName . me" is no sentence's end.
     (
         LINK,
@@ -134,6 +143,8 @@ _RULES = [
         (?:[ ]_[ ]{_WORD}++)*+""",
     ),
     (HANDLE, "u/", r"(?<![\w/])/?(?-i:u)/[\w-]{3,}+"),
+    # Discord's older kind.
+    (HANDLE, r"\#\d{4}", rf"(?<![\w\#]) (?=[^\W\d]){_WORD}{{2,32}}+ \#\d{{4}} (?!\w)"),
     # Cash App's. A share's ticker has no small letters.
     (HANDLE, r"\$", r"(?<!\w)\$(?-i:[A-Za-z][a-z]{2})\w{2,}+"),
 ]

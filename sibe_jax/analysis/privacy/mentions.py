@@ -14,7 +14,7 @@ import regex
 
 from sibe_jax.analysis.privacy import NAME, mask
 from sibe_jax.analysis.privacy.name_forms import TOKEN, Form, Key, Use, folded, name_forms
-from sibe_jax.analysis.privacy.ordinary_words import FIRST_NAMES, OrdinaryWords
+from sibe_jax.analysis.privacy.ordinary_words import BARE_NOUNS, FIRST_NAMES, OrdinaryWords
 
 # People speak to a member of their chat, and only about a public figure.
 _ADDRESSED_SHARE_OF_A_MEMBER = 0.1
@@ -40,6 +40,7 @@ _SPEAKS = re.compile(
     r" (?:said|says|wrote|writes|asked|asks|told|posted|posts|thinks|mentioned|replied|shared|sent"
     r"|(?:is|was) (?:right|wrong))\b"
 )
+_VERB = re.compile(r" (?:is|was|has|had|and|will|can|did|does|came|went|got|knows|lives|works|[a-z]{2,}ed)\b")
 _POSSESSIVE = re.compile(r" ?['’]s\b")
 _DETERMINED = re.compile(
     r"\b(?:the|an?|this|my|y?our|his|her|their|no|any|some|every|of|in) $", re.IGNORECASE
@@ -176,5 +177,6 @@ def _use(text: str, start: int, end: int, key: Key, form: Form) -> Use:
     if _SPEAKS.match(text, end):
         return Use.SPEAKING
     # A sentence's first word has a capital anyway.
-    stands_out = last[1].islower() if last else len(key) > 1 or _POSSESSIVE.match(text, end)
+    is_subject = key[0] in FIRST_NAMES and key[0] not in BARE_NOUNS and _VERB.match(text, end)
+    stands_out = last[1].islower() if last else len(key) > 1 or is_subject or _POSSESSIVE.match(text, end)
     return Use.CAPITALISED if stands_out else Use.ANY

@@ -64,10 +64,13 @@ def name_forms(names: Iterable[str], ordinary: OrdinaryWords) -> dict[Key, Form]
                 forms[key] = Form(
                     min(old.needs, form.needs), max(old.texts_of_a_subject, form.texts_of_a_subject)
                 )
-        for stem in {word.rstrip("0123456789") for word in words}.difference(words):
-            # People call darkwolf88 darkwolf.
-            if len(stem) > 3 and needs(stem) == Use.ANY:
-                forms.setdefault((folded(stem),), Form(Use.ANY, _SUBJECT_IN_A_NAME))
+        # People call darkwolf88 darkwolf, and write Maria Lopez as #MariaLopez.
+        variants = {word.rstrip("0123456789") for word in words}
+        if words and needs(words[0]) <= Use.CAPITALISED:
+            variants.add("".join(words))
+        for variant in variants.difference(words):
+            if len(variant) > 3 and needs(variant) == Use.ANY:
+                forms.setdefault((folded(variant),), Form(Use.ANY, _SUBJECT_IN_A_NAME))
     return forms
 
 

@@ -4,8 +4,8 @@ import re
 
 PHONE, ACCOUNT = "[phone]", "[account]"
 
-# A wallet, a key or a hash: too long for a word. A hashtag can be as long. TON's wallets hold - and _ too.
-_CODE = re.compile(r"(?<![A-Za-z0-9#])(?:[EU]Q[A-Za-z0-9_-]{46}|[A-Za-z0-9]{25,}+)")
+# A wallet, a key or a hash: too long for a word. TON's wallets hold - and _ too.
+_CODE = re.compile(r"(?<![A-Za-z0-9])(?:[EU]Q[A-Za-z0-9_-]{46}|[A-Za-z0-9]{25,}+)")
 _DIGITS, _CAPITAL = re.compile(r"\d+"), re.compile("[A-Z]")
 # In fours. Letters alone are a bank's code if digits follow them, and otherwise the sentence's next word.
 _IBAN = re.compile(
@@ -14,13 +14,13 @@ _IBAN = re.compile(
     (?:[ .-]? (?=[a-z]{0,2}\d) [a-z0-9]{1,3})? (?![a-z0-9])""",
     re.VERBOSE | re.IGNORECASE,
 )
-_FEWEST_IBAN_DIGITS, _MOST_PHONE_DIGITS = 10, 15
+_FEWEST_IBAN_DIGITS, _MOST_PHONE_DIGITS, _MOST_NUMBERS_IN_A_HASHTAG = 10, 15, 3
 
 _SEVEN_DIGITS = re.compile(r"\d(?:\D{0,7}+\d){6}")
 # With the marks that make a digit an emoji.
 _DIGIT = r"\d(?:\ufe0f?\u20e3)?"
 _DASH = r"[-\u058a\u2010-\u2015\u2043\u2212\u2500\u2501\u2796\u2e3a\u2e3b\u301c\u30fc~]\ufe0f?"
-_MARK = rf"(?:{_DASH}|[./_*|·•∙⋅・。‧●\u0332\u203f\u2017]|[\[(](?:[.-]|dot)[\])])"
+_MARK = rf"(?:{_DASH}|[./_*|·•∙⋅・。‧●⸱⸳᛫◦▪\u0332\u203f\u2017]|[\[(](?:[.-]|dot)[\])])"
 _NUMBER = re.compile(
     rf"(?:\+ ?)?(?:\( ?(?:\+ ?)?)?{_DIGIT}"
     rf"(?:(?:[ ()]{{0,3}}| ?\)? ?{_MARK}{{1,2}} ?(?:\( ?)?){_DIGIT}){{6,}}+"
@@ -31,25 +31,31 @@ _DAY, _MONTH, _HOUR = r"(?:[0-2]?\d|3[01])", r"(?:0?\d|1[0-2])", r"(?:[01]?\d|2[
 _DAY_AND_MONTH = rf"(?:{_DAY}{_BETWEEN}{_MONTH}|{_MONTH}{_BETWEEN}{_DAY})"
 _DATE = rf"(?:{_YEAR}{_BETWEEN}{_MONTH}{_BETWEEN}{_DAY}|{_DAY_AND_MONTH}{_BETWEEN}{_YEAR})"
 _SHORT_DATE = rf"(?:{_DAY}[ ]?/[ ]?){{2}}\d\d"
+_DOTTED_DATE, _DASHED_DATE = r"(?:\d\d?\.){2}\d\d", r"(?:\d\d?-){2}\d\d"
 _TIME = rf"{_HOUR}\.[0-5]\d"
 _ROUND = r"[1-9]\d{0,2}(?:[ .]?\d00)?(?:[ .]?000)*(?<=00)"
 _HARMLESS = re.compile(
     rf"""(?:\(\ ?)? (?: (?:{_DAY}{_TO})? (?:{_DATE}|{_SHORT_DATE})
             (?: (?:[ ]\(?|{_TO}|[ ]\.[ ])[ ]?(?:{_DATE}|{_SHORT_DATE}|{_TIME}|\d{{1,2}}) )?
-        | {_YEAR} (?:(?:{_BETWEEN}|\ ){_YEAR})+ | {_TIME}{_TO}{_TIME} | {_ROUND}{_TO}{_ROUND}
-        | [1-9]\d? (?:\.\d{{3}}){{2}} | [1-9]\d{{0,2}} (?:[ .]?\d{{3}})? (?:(?:[ ]|[ ]?\.[ ]?)000){{2,}}
+        | (?={_DAY_AND_MONTH}\D) (?: {_DOTTED_DATE} (?:{_TO}{_DOTTED_DATE}|[ ]{_TIME}|[ ]{_HOUR})
+            | {_DASHED_DATE}[ ]{_HOUR} | {_DAY}/{_DAY}[ ]{_YEAR} )
+        | (?:\d\d?[ ])? {_YEAR} (?:(?:{_BETWEEN}|\ ){_YEAR})+ | (?:[ ]?{_YEAR}/\d\d){{2,}}
+        | {_TIME}{_TO}{_TIME} | {_ROUND}{_TO}{_ROUND}
+        | \d{{1,3}} \.0\. \d{{4,5}} \. \d{{1,4}}  # A version.
+        | [1-9] (?:[ ]\d{{3}}){{2}} | [1-9]\d? (?:\.\d{{3}}){{2}}
+        | [1-9]\d{{0,2}} (?:[ .]?\d{{3}})? (?:(?:[ ]|[ ]?\.[ ]?)000){{2,}}
         | [1-9]\d{{0,2}} (?:[ .]\d00[ .]000 | 0{{5,}}) | \d\.\d+
         | \d{{1,6}}[ ]?\*[ ]?\d{{1,6}} | [1-9]\d{{4,6}}\.\d\d? )""",
     re.VERBOSE,
 )
 # Any one figure is a quantity if a currency or a unit stands beside it.
-_FIGURE = re.compile(r"[1-9]\d{0,2}(?:[ .]?\d{3}){1,3}(?:\.\d\d?)?")
+_FIGURE = re.compile(r"[1-9]\d{0,2}(?:[ .]?\d{3}){1,3}(?:\.\d\d?)?|\d{1,3}\.\d+")
 _CURRENCY = r"(?:[$€£¥₽₹₩]|\b(?:usd|eur|gbp|chf|sgd|rub)\b)"
 _CURRENCY_BEFORE = re.compile(rf"{_CURRENCY} ?$", re.IGNORECASE)
 _UNIT_AFTER = re.compile(
-    rf"""[ ]?(?:{_CURRENCY}(?![ ]?\d) | (?:dollars|euros?|pounds|people|deaths|cases|doses|votes
+    rf"""[ ]?(?:{_CURRENCY}(?![ ]?\d) | % | (?:dollars|euros?|pounds|people|deaths|dead|cases|doses|votes
         |injuries|reports|views|subscribers|children|bytes|km|miles|tons
-        |personas|menschen|рублей|человек)\b)""",
+        |personas|muertos|dosis|menschen|tote|dosen|рублей|человек)\b)""",
     re.VERBOSE | re.IGNORECASE,
 )
 _LONGEST_CURRENCY = 5
@@ -57,7 +63,7 @@ _LONGEST_CURRENCY = 5
 
 def mask_accounts(cleaned: str) -> str:
     """A cleaned text with ACCOUNT in place of each wallet and IBAN."""
-    cleaned = _CODE.sub(lambda found: ACCOUNT if _is_code(found[0]) else found[0], cleaned)
+    cleaned = _CODE.sub(lambda found: ACCOUNT if _is_code(found) else found[0], cleaned)
     if _SEVEN_DIGITS.search(cleaned):
         return _IBAN.sub(lambda found: ACCOUNT if _is_iban(found[0]) else found[0], cleaned)
     return cleaned
@@ -68,9 +74,12 @@ def mask_numbers(cleaned: str) -> str:
     return _NUMBER.sub(_masked_number, cleaned) if _SEVEN_DIGITS.search(cleaned) else cleaned
 
 
-def _is_code(run: str) -> bool:
+def _is_code(found: re.Match[str]) -> bool:
     """Random characters hold several numbers, or about as many capitals as small letters."""
-    return len(_DIGITS.findall(run)) > 1 or 0.3 < len(_CAPITAL.findall(run)) / len(run) < 0.8
+    run, numbers = found[0], len(_DIGITS.findall(found[0]))
+    if found.string.endswith("#", 0, found.start()):  # A hashtag can have capitals and a few numbers.
+        return numbers > _MOST_NUMBERS_IN_A_HASHTAG
+    return numbers > 1 or 0.3 < len(_CAPITAL.findall(run)) / len(run) < 0.8
 
 
 def _is_iban(run: str) -> bool:

@@ -17,6 +17,9 @@ _FIRST_NAMES = """
     sandy sky sue summer victor violet wade will
 """
 FIRST_NAMES = frozenset(_FIRST_NAMES.split())
+# Those of them that are also a sentence's subject with no article, as in "Hope is all we have".
+_SUBJECTS = "april art august autumn dawn faith hope joy june may summer will"
+BARE_NOUNS = frozenset(_SUBJECTS.split())
 
 
 class OrdinaryWords:
