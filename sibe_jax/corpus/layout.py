@@ -1,7 +1,7 @@
 """Which files of a folder, an archive or a bucket hold messages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import PurePath, PurePosixPath
 
 from sibe_jax.corpus.files import format_of, uncompressed
@@ -49,10 +49,13 @@ def page_number(path: Source | PurePath) -> int:
     return int(match[1] or 1) if match else 0
 
 
-def choose(names: Iterable[str], is_packed: bool = False) -> list[PurePath]:
+def choose(
+    names: Iterable[str], is_packed: bool = False, is_chat: Callable[[PurePath], bool] = lambda _: False
+) -> list[PurePath]:
     """The files to read and their order, of all those in a tree. `names` have slashes between folders.
 
-    Text files are more often notes than messages, so they count only if nothing else does, or as WhatsApp's.
+    Text files are more often notes than messages, so they count only if nothing else does, or as WhatsApp's:
+    by their name, or because `is_chat` has looked inside.
     """
     tree: Tree = {}
     for parts in (name.split("/") for name in names):
@@ -69,7 +72,7 @@ def choose(names: Iterable[str], is_packed: bool = False) -> list[PurePath]:
             if format_of(path) in _FORMATS or is_archive(path) or is_whatsapp_name(uncompressed(path).name):
                 chosen.append(path)
             elif format_of(path) == ".txt":
-                texts.append(path)
+                (chosen if is_chat(path) else texts).append(path)
         elif (export := _export(path, node)) is not None:
             chosen += export
         else:

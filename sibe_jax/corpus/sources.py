@@ -3,9 +3,11 @@
 import os
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePath
 
 from sibe_jax.corpus import layout
+from sibe_jax.corpus.formats.whatsapp import is_whatsapp
 from sibe_jax.corpus.records import Source
 from sibe_jax.corpus.remote import fetch, is_remote, shown
 from sibe_jax.errors import InputError
@@ -44,7 +46,14 @@ def _local_files(path: Path) -> list[Path]:
         if path.name != layout.ACCOUNT_PAGE:
             return [path]
         path = path.parent
-    return [path / name for name in layout.choose(_names_under(path))]
+    return [path / name for name in layout.choose(_names_under(path), is_chat=partial(_is_chat, path))]
+
+
+def _is_chat(folder: Source, name: PurePath) -> bool:
+    try:
+        return is_whatsapp(folder / str(name), encoding=None)
+    except InputError:  # Notes can be empty or in a code page, unlike an export.
+        return False
 
 
 def _names_under(root: Path) -> Iterator[str]:
@@ -68,7 +77,7 @@ def _members(path: Path) -> Iterator[Source]:
         raise InputError(f"{path}: cut short, or not a zip archive; download or pack it again.") from error
     with archive:
         root = zipfile.Path(archive)
-        for name in layout.choose(archive.namelist(), is_packed=True):
+        for name in layout.choose(archive.namelist(), is_packed=True, is_chat=partial(_is_chat, root)):
             if layout.is_archive(name):
                 raise InputError(f"{root / str(name)}: an archive inside an archive; unpack the outer one.")
             yield root / str(name)

@@ -103,3 +103,20 @@ def test_the_order_of_day_and_month_comes_from_the_order_of_messages_or_the_user
     assert months("3/5/23", "3/6/23", date_order="mdy") == [(3, 0), (3, 0)]
     with pytest.raises(InputError, match="--date_order"):
         months("3/5/23", "3/6/23")
+
+
+def test_a_renamed_export_in_a_folder_is_read_and_notes_are_not(write):
+    write("WhatsApp Chat with Quay.txt", ANDROID)
+    write("notes.txt", "Café".encode("cp1252"))
+    folder = write("family.txt", IOS).parent
+    assert set(read_corpus([folder]).table["chat"].to_pylist()) == {"Quay", "family"}
+
+
+def test_a_files_name_in_a_sentence_is_no_attachment(read):
+    texts = [
+        "read plan.pdf (the new one)",
+        "\u200eOur plan.pdf (Datei angehängt)",
+        "plan.pdf (fichier joint)",
+    ]
+    lines = "".join(f"30/06/2023, 09:00 - Ines: {text}\n" for text in texts)
+    assert read("a.txt", lines).table["text"].to_pylist() == texts[:1]

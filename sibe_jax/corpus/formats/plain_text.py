@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import chain, islice
+from itertools import islice
 
 from sibe_jax.corpus.columns import Columns
 from sibe_jax.corpus.files import read_lines, uncompressed
@@ -15,16 +15,13 @@ from sibe_jax.corpus.layout import is_whatsapp_name
 from sibe_jax.corpus.options import ReadOptions
 from sibe_jax.corpus.records import EMPTY_ROW, Item, Record, Source
 
-_LINES_TO_KNOW_WHATSAPP = 1000  # A group can open with a long run of notices.
-
 
 def read_text(path: Source, options: ReadOptions) -> Iterator[Item]:
+    if is_whatsapp_name(uncompressed(path).name) or is_whatsapp(path, options.encoding):
+        return read_whatsapp(path, options)
     with closing(read_lines(path, options.encoding)) as lines:
         head = list(islice(lines, MAX_HEADER_ROW))
-        starts = [line[:200] for line in chain(head, islice(lines, _LINES_TO_KNOW_WHATSAPP))]
     columns, filled = Columns(path, options), [line.strip() for line in head if line.strip()]
-    if is_whatsapp(starts) or is_whatsapp_name(uncompressed(path).name):
-        return read_whatsapp(path, options)
     if filled and all(line.startswith('{"') and line.endswith("}") for line in filled):
         return read_json_lines(path, options)
     if _is_table(head, columns):

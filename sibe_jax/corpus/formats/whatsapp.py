@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence, Set
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +26,7 @@ from sibe_jax.corpus.records import SERVICE, Chat, Dropped, Item, Post, Source, 
 from sibe_jax.corpus.senders import sender_of, with_others
 from sibe_jax.errors import InputError
 
+_LINES_TO_TELL = 1000  # A group can open with a long run of notices.
 _SENDER = re.compile(r"(?P<name>[^\n]{1,100}?)(?::(?:\s|$)|：)")
 _MENTION = re.compile("@\u2068([^\u2069\n]{1,100})\u2069")
 _QUOTE = re.compile(r'["“”„«»「」]')
@@ -38,8 +41,10 @@ class _Entry(NamedTuple):
     text: str
 
 
-def is_whatsapp(head: Sequence[str]) -> bool:
+def is_whatsapp(path: Source, encoding: str | None) -> bool:
     """Whether a text file's first lines are an export's."""
+    with closing(read_lines(path, encoding)) as lines:
+        head = [line[:200] for line in islice(lines, _LINES_TO_TELL)]
     stamped = [(line, stamp) for line in head if (stamp := stamp_of(line))]
     filled = [line for line in head if line.strip()]
     starts_so = 2 * len(stamped) >= len(filled) or (len(stamped) > 1 and stamped[0][0] in filled[:3])

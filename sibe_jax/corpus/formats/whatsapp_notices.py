@@ -10,8 +10,11 @@ _BRACKETED = r"<(?![A-Za-z/]+>)[^\W\d_][^<>\n=]{1,100}>"
 _EDITED = re.compile(rf"(?<=\s)[{MARKS}]*{_BRACKETED}[{MARKS}]*$")
 _EXTENSIONS = "jpe?g|png|webp|gif|mp[34]|m4a|opus|ogg|aac|3gp|mov|pdf|docx?|xlsx?|pptx?|vcf|zip|csv|txt"
 _FILE = rf".{{1,200}}\.(?i:{_EXTENSIONS})"
+_NOTE = r" ?[(（][^()\d]{4,40}[)）]"  # "(file attached)", in the phone's language.
+_NAMED_FILE = re.compile(_FILE + _NOTE)
 _ATTACHMENT = re.compile(
-    rf"{_BRACKETED}|(?:{_FILE}|[A-Z]{{3}}-\d{{8}}-WA\d+\.?\w*) ?[(（][^()\d]{{4,40}}[)）]"
+    rf"{_BRACKETED}|(?:(?=\S+ ?[(（]){_FILE}|.{{1,200}}\.vcf|[A-Z]{{3}}-\d{{8}}-WA\d+\.?\w*){_NOTE}"
+    rf"|{_FILE} \(file attached\)"
     r"|[^:]{2,30}: ?https://maps\.google\.com/\?q=[\d.,-]+"
 )
 _DOCUMENT_NAME = re.compile(rf"{_FILE}(?: •.*)?")
@@ -33,9 +36,13 @@ u hebt dit bericht verwijderd|je hebt dit bericht verwijderd|ta wiadomość zost
 pesan ini telah dihapus|pesan ini dihapus|anda menghapus pesan ini|mesej ini telah dipadam
 تم حذف هذه الرسالة|لقد حذفت هذه الرسالة|این پیام حذف شد|הודעה זו נמחקה
 यह मैसेज डिलीट कर दिया गया है|यह संदेश हटा दिया गया था|此消息已删除|此消息已被删除|你删除了此消息|此訊息已刪除
-このメッセージは削除されました|이 메시지는 삭제되었습니다
+このメッセージは削除されました|이 메시지는 삭제되었습니다|waiting for this message. this may take a while
+det här meddelandet har raderats|detta meddelande har raderats|denne besked blev slettet
+denne meldingen ble slettet|tämä viesti poistettiin|tato zpráva byla odstraněna|acest mesaj a fost șters
+ezt az üzenetet törölték|ova poruka je izbrisana|това съобщение беше изтрито|αυτό το μήνυμα διαγράφηκε
+tin nhắn này đã bị xóa|ข้อความนี้ถูกลบแล้ว|ujumbe huu ulifutwa|یہ پیغام حذف کر دیا گیا
 """
-_STAND_INS = set(re.split(r"[|\n]", _UNMARKED))
+_STAND_INS = set(re.split(r"[|\n]", _UNMARKED.casefold()))
 
 
 def written_text(body: str, is_ios: bool, is_attachment: bool) -> str:
@@ -52,7 +59,10 @@ def written_text(body: str, is_ios: bool, is_attachment: bool) -> str:
         caption = body.partition(_OWN_WORDS)[0].strip()
         return "" if _DOCUMENT_NAME.fullmatch(caption) else caption
     first, _, caption = body.partition("\n")
-    if _ATTACHMENT.fullmatch(first.translate(WITHOUT_MARKS).strip()):
+    plain = first.translate(WITHOUT_MARKS).strip()
+    # People write "read report.pdf (the new one)" too, so a name with spaces needs a further sign.
+    is_document = (caption or body.startswith(tuple(MARKS))) and _NAMED_FILE.fullmatch(plain)
+    if is_document or _ATTACHMENT.fullmatch(plain):
         body = "" if _DOCUMENT_NAME.fullmatch(caption) else caption
     if edited := _EDITED.search(body, max(len(body) - 120, 0)):
         body = body[: edited.start()].rstrip()
