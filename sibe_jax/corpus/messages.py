@@ -93,6 +93,7 @@ class MessageReader:
         self._named = {role: self.columns.names[role][0] for role in (*required, *self.columns.chosen)}
         self._header: tuple[str, ...] = ()
         self._is_export = False
+        self._outer_chat: Chat | None = None  # What a wrapper or the file's name says of the records' chat.
         self._other_texts: Counter[str] = Counter()  # Columns that hold words where the text is blank.
         # While no text has been more than a code, such as "photo": the columns that hold words instead.
         self._beside_codes: Counter[str] | None = None if "text" in self._named else Counter()
@@ -163,7 +164,7 @@ class MessageReader:
 
     def _from_record(self, record: Record) -> tuple[Any, ...]:
         """As `_from_post`. The text of a removed post is None."""
-        layout, values = self._layout(record.names), record.values
+        layout, values, self._outer_chat = self._layout(record.names), record.values, record.chat
         if len(values) < len(record.names):
             values = [*values, *[""] * (len(record.names) - len(values))]
         text, title, own_id, chat, date, author, label, belief, group = layout.pick((*values, ""))
@@ -241,6 +242,7 @@ class MessageReader:
         for role in ROLES:
             sources = {repr(name) for name in self.taken.get(role, ())}
             if not sources and role in _BUILT_IN:
-                sources = {EXPORTS_OWN if self._is_export else _WITHOUT_COLUMN.get(role, "none")}
+                is_own = self._is_export or (role == "chat" and self._outer_chat and self._outer_chat.name)
+                sources = {EXPORTS_OWN if is_own else _WITHOUT_COLUMN.get(role, "none")}
             if role != "label" or role in self._named:
                 self.tally.columns[role] |= sources

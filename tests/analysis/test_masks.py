@@ -63,7 +63,7 @@ def test_contact_details_are_masked(text, expected):
         "the dot com boom ended.It is over.so run setup.py, e.g. at 5 p.m. in the U.S.",
         "#IDoNotConsentToTheNewWorld Donaudampfschifffahrtsgesellschaft in 2020 2021 2022",
         "12.03.21 14:30, 12-03-21 10:00, 01.02.21 - 03.04.21, 9/11 2001, Q1 2020-2021, 2020/21 2021/22",
-        "Awww. So cute. Chrome 120.0.6099.109 is 99.99999% safe, 1 234 567 say #Covid19IsAgenda2030InDisguise",
+        "Awww. So. Chrome 120.0.6099.109 is 99.99999% safe, 1 234 567 say #Covid19IsAgenda2030InDisguise",
         "<script>{{7*7}} =1+1 $x$",
     ],
 )

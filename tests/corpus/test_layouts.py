@@ -35,11 +35,41 @@ def test_pandas_orients(read, orient):
         {"comments": RECORDS},
         {"name": "Export", "messages": [record | {"type": "message"} for record in RECORDS]},
         {"messages": UNNAMED, "channel": "Quay"},
+        {"message": "OK", "status": 200, "data": RECORDS},
+        {"message": "OK", "tweets": RECORDS},
+        {"subreddit": "Quay", "data": UNNAMED},
+        {"result": {"channel": "Quay", "messages": UNNAMED}},
+        [{"channel": "Quay", "posts": UNNAMED}],
+        {"data": ["30 giugno", "1 luglio"], "posts": [3, 4]} | LISTS,
+        {"messages" if name == "text" else name: cells for name, cells in LISTS.items()},
         {"Quay": UNNAMED[:1], "Mill": RECORDS[1:]},
     ],
 )
 def test_other_tables_in_json(read, document):
     assert read("a.json", document).table.to_pylist() == ROWS
+
+
+def test_the_object_round_the_messages_names_their_chat_unless_it_is_private(read):
+    corpus = read("a.json", {"name": "Quay", "messages": ["Low tide", "Fog"]})
+    assert corpus.table.select(["chat", "text"]).to_pydict() == {"chat": ["Quay"] * 2, "text": LISTS["text"]}
+    assert read("a.json", {"room": "Quay", "items": UNNAMED}).columns["chat"] == ["the export's own"]
+    people = [{"name": "Ines"}, {"name": "Omar"}]
+    messages = [{"sender_name": "Ines", "content": "Fog"}]
+    corpus = read("a.json", {"participants": people, "messages": messages, "title": "Ines"})
+    assert (corpus.table["chat"].to_pylist(), corpus.sender_names) == (["Private chat 1"], {"Ines"})
+
+
+def test_a_number_of_any_length_is_read_or_refused(read):
+    digits = "7" * 5000
+    assert read("a.json", [{"id": 2**70, "text": "Fog"}]).table["id"].to_pylist() == [str(2**70)]
+    assert read("a.json", [{"text": digits}]).table["text"].to_pylist() == [digits]
+    for padding in (0, 63_000):  # The second puts the number across two reads.
+        with pytest.raises(InputError, match="a number is too long"):
+            read(
+                "a.json",
+                f'[{{"text": "{"a" * padding}", "id": {digits}}}]'.encode("utf-16"),
+                encoding="utf-16",
+            )
 
 
 def test_a_table_by_columns_can_be_longer_than_a_message(read, monkeypatch):
@@ -101,6 +131,7 @@ def test_discords_json(read, kind, chat):
         }
         for n, (name, text) in enumerate(kinds.items())
     ]
+    messages[2] |= {"content": "", "forwardedMessage": {"content": "No"}}
     channel = {"id": "2", "type": kind, "name": "tides"}
     corpus = read("a.json", {"guild": {"name": "Quay"}, "channel": channel, "messages": messages})
     assert corpus.table.to_pylist() == [

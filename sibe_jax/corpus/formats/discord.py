@@ -30,6 +30,8 @@ def read_message(message: dict[str, Any], number: int, chat: Chat) -> Post | Dro
     if str(message.get("type", "Default")) not in _WRITTEN:
         return Dropped(SERVICE, sender)
     text, date = message["content"], message.get("timestamp")
+    if isinstance(forwarded := message.get("forwardedMessage"), dict):
+        text = text or forwarded.get("content")
     return Post(f"message {number}", number, text, message.get("id"), chat, date, sender, message)
 
 

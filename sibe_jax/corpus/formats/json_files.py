@@ -2,11 +2,11 @@
 
 import codecs
 import json
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from io import BufferedReader, TextIOWrapper
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import ijson
@@ -16,16 +16,19 @@ from sibe_jax.corpus.files import open_bytes, read_lines, uncompressed, undecoda
 from sibe_jax.corpus.formats import discord, telegram
 from sibe_jax.corpus.formats.json_stream import (
     MAX_DEPTH,
+    Event,
     Events,
     Meter,
+    Reader,
     TooLarge,
     build,
     build_column,
     check_depth,
     items,
     members,
+    without_long_numbers,
 )
-from sibe_jax.corpus.formats.json_tables import rows_in
+from sibe_jax.corpus.formats.json_tables import ARRAY_KEYS, chat_in, is_envelope, rows_in
 from sibe_jax.corpus.formats.repairs import read_to_line_end, repaired_json
 from sibe_jax.corpus.formats.telegram_layout import split_export
 from sibe_jax.corpus.options import ReadOptions
@@ -36,9 +39,7 @@ Fields = dict[str, Any]
 
 _decode = json.JSONDecoder().decode
 _TOO_DEEP = f"nested over {MAX_DEPTH} levels deep; keep only the messages' own fields."
-# Arrays under these keys are streamed, as are those under "messages". pandas' split and table use the first.
-_ARRAY_KEYS = ("data", "items", "posts", "records", "results", "rows")
-_CHAT_KEYS = ("chat", "chat_name", "channel", "channel_name", "name", "title")
+_SCALARS = ("string", "number", "boolean", "null")
 
 
 def read_json_lines(path: Source, options: ReadOptions) -> Iterator[Item]:
@@ -87,7 +88,7 @@ def read_json(path: Source, options: ReadOptions) -> Iterator[Item]:
         with open_bytes(path, options.encoding) as stream:
             if encoding == "utf-8" and b"\0" in stream.peek(2)[:2]:
                 raise undecodable(path, options.encoding)
-            document = _Document(path, options, Meter(_utf8_reader(stream, encoding, repair)), chats)
+            document = _Document(path, options, _utf8_reader(stream, encoding, repair), chats, repair)
             try:
                 for item in islice(document.read(), given, None):
                     given += 1
@@ -106,7 +107,7 @@ class _Unusual(Exception):
 def _as_exported(path: Source, stream: BufferedReader, chats: dict[int, Chat]) -> Iterator[Item]:
     try:
         fields, messages = split_export(stream)
-        _describe(chats.setdefault(0, Chat(str(path), "export")), fields)
+        _describe(chats.setdefault(0, Chat(str(path), "export")), fields, fields.get("name"))
         for number, message in enumerate(messages, 1):
             post = isinstance(message, dict) and telegram.read_message(message, number, chats[0])
             if not post:
@@ -116,7 +117,7 @@ def _as_exported(path: Source, stream: BufferedReader, chats: dict[int, Chat]) -
         raise _Unusual from None
 
 
-def _utf8_reader(stream: BufferedReader, encoding: str, repair: bool) -> Callable[[int], bytes]:
+def _utf8_reader(stream: BufferedReader, encoding: str, repair: bool) -> Reader:
     if not encoding.startswith("utf-8"):
         text = TextIOWrapper(stream, encoding)
         return lambda size: text.read(size).encode()
@@ -126,6 +127,8 @@ def _utf8_reader(stream: BufferedReader, encoding: str, repair: bool) -> Callabl
 def _explained(error: Exception, place: str, encoding: str | None) -> InputError:
     if isinstance(error, RecursionError):
         return InputError(f"{place}: {_TOO_DEEP}")
+    if isinstance(error, ArithmeticError):
+        return InputError(f"{place}: a number is too long or too large to read; put it in quotation marks.")
     if isinstance(error, TooLarge):
         return InputError(f"{place}: over {error.args[0]:,} bytes with no message; save them as an array.")
     detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
@@ -142,13 +145,15 @@ def _explained(error: Exception, place: str, encoding: str | None) -> InputError
 class _Document:
     """Walks one file, and holds no more than a message at a time where the layout allows."""
 
-    def __init__(self, path: Source, options: ReadOptions, meter: Meter, chats: dict[int, Chat]) -> None:
+    def __init__(
+        self, path: Source, options: ReadOptions, read: Reader, chats: dict[int, Chat], is_retry: bool
+    ) -> None:
         self.chats = chats  # In order. A second reading finds the same objects.
-        self.path, self.options, self.meter = path, options, meter
-        self.columns = Columns(path, options)
-        self.events: Events = ijson.basic_parse(
-            meter, multiple_values=True
-        )  # JSON Lines is often named .json.
+        self.path, self.options, self.columns = path, options, Columns(path, options)
+        # With floats, the parser refuses integers past 64 bits. Without, it crashes on very long ones.
+        self.meter = Meter(without_long_numbers(read) if is_retry else read)
+        # JSON Lines, which has multiple values, is often named .json.
+        self.events: Events = ijson.basic_parse(self.meter, multiple_values=True, use_float=not is_retry)
         self._chat_numbers = count()
         self.count = 0  # Messages so far, to say where a damaged file ends.
 
@@ -178,15 +183,21 @@ class _Document:
         chat, is_account = None, False
         held: list[Item] = []
         may_skip = in_account and not self.options.include_private_chats
+        read = partial(build_column, meter=self.meter) if is_document else build
         for key, first in members(self.events):
-            may_wrap = is_document and key in _ARRAY_KEYS and not self.columns.text_key(tuple(fields))
-            is_column = key == self.options.text_column
-            if first[0] == "start_array" and (key == "messages" or may_wrap) and not is_column:
+            may_wrap = is_document and key in ARRAY_KEYS and is_envelope(fields, self.columns)
+            if first[0] == "start_array" and (key == "messages" or may_wrap):
+                opening = next(self.events)
+                events = chain([opening], self.events)
+                # Texts alone can have other columns beside them, and "data" is Italian for a date.
+                if key == self.options.text_column or (is_document and opening[0] in _SCALARS):
+                    fields[key] = read(first, events)
+                    continue
                 origin = f"{self.path}/{self.count + 1}" if in_account else str(self.path)
                 new = Chat(origin, "export" if key == "messages" else "file")
                 chat = chat or self.chats.setdefault(next(self._chat_numbers), new)
-                _describe(chat, fields)
-                messages = self._messages(chat, fields, in_account)
+                _describe(chat, fields, chat_in(fields, self.columns))
+                messages = self._messages(items(events), chat, fields, in_account)
                 if may_skip and "type" not in fields:  # A re-saved file can give it after the messages.
                     held = list(messages)
                 elif may_skip and chat.private:
@@ -197,10 +208,9 @@ class _Document:
                 is_account = True
                 yield from self._account_chats()
             else:
-                read = partial(build_column, meter=self.meter) if is_document else build
                 fields[key] = read(first, self.events)
         if chat:
-            _describe(chat, fields)
+            _describe(chat, fields, chat_in(fields, self.columns))
             yield from [telegram.PRIVATE] * len(held) if chat.private else held
         return None if chat or is_account else fields
 
@@ -217,11 +227,13 @@ class _Document:
                 self.meter.since_message = 0
                 yield from self._object(in_account=True)
 
-    def _messages(self, chat: Chat, wrapper: Fields, in_account: bool) -> Iterator[Item]:
-        """The items of the open array. `wrapper` holds the fields that came before it."""
+    def _messages(
+        self, firsts: Iterable[Event], chat: Chat, wrapper: Fields, in_account: bool
+    ) -> Iterator[Item]:
+        """The open array's items, by their first events. `wrapper` holds the fields that came before it."""
         is_telegram = in_account or wrapper.get("type") in telegram.CHAT_TYPES
         header = wrapper.get("columns")
-        for first in items(self.events):
+        for first in firsts:
             message, post = build(first, self.events), None
             if isinstance(message, dict):
                 if is_telegram or self._looks_like_telegram(message):
@@ -242,10 +254,10 @@ class _Document:
         return is_marked and not any(map(self.columns.is_usual, message.keys() - telegram.OWN_KEYS))
 
 
-def _describe(chat: Chat, wrapper: Fields) -> None:
-    """Names a chat after the object that wraps its messages."""
-    named = next(filter(None, map(wrapper.get, _CHAT_KEYS)), None)
+def _describe(chat: Chat, wrapper: Fields, named: Any) -> None:
+    """From the object that wraps its messages, and the field of it that names the chat."""
     about = named if isinstance(named, dict) else wrapper
     chat.name = as_name(named.get("name") or named.get("title") if isinstance(named, dict) else named)
     chat.id = as_text(about.get("id"))
-    chat.private = about.get("type") in (*telegram.PRIVATE_TYPES, *discord.PRIVATE_TYPES)
+    is_pair = isinstance(people := wrapper.get("participants"), list) and len(people) == 2  # As Messenger's.
+    chat.private = is_pair or about.get("type") in (*telegram.PRIVATE_TYPES, *discord.PRIVATE_TYPES)

@@ -1,5 +1,6 @@
 """Walks JSON of any size, building only the values that are asked for."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,10 @@ _SECOND_COPY = "text_entities"  # Where Telegram repeats each message's text. It
 
 Event = tuple[str, Any]  # From `ijson.basic_parse`.
 Events = Iterator[Event]
+Reader = Callable[[int], bytes]
+
+_TOO_MANY_DIGITS = b"0" * sys.int_info.default_max_str_digits
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class TooLarge(Exception):
@@ -20,7 +25,7 @@ class TooLarge(Exception):
 class Meter:
     """A stream that refuses to go on for long without a message. Its reader zeroes `since_message`."""
 
-    def __init__(self, read: Callable[[int], bytes]) -> None:
+    def __init__(self, read: Reader) -> None:
         self._read, self.since_message, self._held = read, 0, 0
 
     def hold(self) -> None:
@@ -36,6 +41,22 @@ class Meter:
         data = self._read(max(size, self.since_message // 16)) if size else b""
         self.since_message += len(data)
         return data
+
+
+def without_long_numbers(read: Reader) -> Reader:
+    """Raises OverflowError at more digits than Python makes an integer of, where ijson would crash."""
+    tail = b""
+
+    def checked(size: int) -> bytes:
+        nonlocal tail
+        data = read(size)
+        seen = tail + data.translate(_DIGITS_AS_ZERO)
+        if _TOO_MANY_DIGITS in seen:
+            raise OverflowError
+        tail = seen[-len(_TOO_MANY_DIGITS) :]
+        return data
+
+    return checked
 
 
 def members(events: Events) -> Iterator[tuple[str, Event]]:
