@@ -14,6 +14,8 @@ import threadpoolctl
 # Tests run side by side on small arrays, where a library's idle threads only spin on each other's cores.
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
 threadpoolctl.threadpool_limits(1)
+# As in encoders/downloads.py, for the downloads that transformers makes by itself.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 24 * 3600))
 
 THEMES = {
     "ferry": "ferry harbour timetable crossing deck captain pier boat",

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from sibe_jax.errors import InputError
 
+LONGEST_TIMEOUT_SECONDS = 24 * 3600
+
 
 class CacheMiss(InputError):
     """The hub can't be reached, and the cache lacks a file."""
@@ -18,6 +20,7 @@ def snapshot(repository: str, revision: str | None, patterns: list[str], needed:
         cached = [try_to_load_from_cache(repository, file, revision=revision) for file in needed]
         if all(isinstance(path, str) for path in cached):
             return Path(str(cached[0])).parent
+        _cap_timeout()
         return Path(str(snapshot_download(repository, revision=revision, allow_patterns=patterns)))
     except Exception as error:  # The hub client's errors share no base class.
         raise _failure(repository, revision, error) from error
@@ -30,6 +33,7 @@ def optional_file(repository: str, commit: str, name: str) -> Path | None:
 
     if (cached := try_to_load_from_cache(repository, name, revision=commit)) is not None:
         return Path(cached) if isinstance(cached, str) else None
+    _cap_timeout()
     try:
         try:
             return Path(str(hf_hub_download(repository, name, revision=commit)))
@@ -41,6 +45,13 @@ def optional_file(repository: str, commit: str, name: str) -> Path | None:
         return None
     except Exception as error:
         raise _failure(repository, commit, error, f"{name} of model") from error
+
+
+def _cap_timeout() -> None:
+    """Some machines set a timeout of years to mean none, and httpcore2 overflows beyond 24 days."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT_SECONDS)
 
 
 def _failure(repository: str, revision: str | None, error: Exception, what: str = "Model") -> InputError:
