@@ -60,7 +60,7 @@ def rounds(case: Case, sizes: Sequence[int], random: np.random.Generator) -> Ite
         for name, probabilities in (("", guess), ("naive ", learned.probabilities)):
             shares = CodedShares(values, odds, case.archetypes, labels_of(probabilities), texts)
             for grouping, groups in (("corpus", 0 * texts), ("archetypes", case.archetypes)):
-                count = groups.max() + 1
+                count = int(groups.max()) + 1
                 outcome = judged(shares.of(groups, count), total(groups, count, truth) / total(groups, count))
                 titles = (f"{name}{grouping} {x}" for x in ("covered", "width", "bias"))
                 found |= dict(zip(titles, np.nanmean(outcome, 0), strict=True))

@@ -98,8 +98,8 @@ def trial(scenario: Scenario, random: np.random.Generator) -> Iterator[tuple[str
         RANGE: ClassifierShares(uncorrected, archetypes[text_of], text_of >= 0, confusion),
         UNCORRECTED: uncorrected,
     }
-    k = archetypes.max() + 1
-    groupings = {
+    k = int(archetypes.max()) + 1
+    groupings: dict[str, tuple[np.ndarray, int]] = {
         "archetypes": (archetypes, k),
         "corpus": (0 * chats, 1),
         "chats": (chats, len(CHATS)),

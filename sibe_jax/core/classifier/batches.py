@@ -151,6 +151,7 @@ def evened(
     """
     result: list[np.ndarray] = []
     for run in np.array_split(np.arange(len(batches)), -(-len(batches) // _EVENED_TOGETHER)):
-        members, sizes = np.concatenate([batches[i] for i in run]), [len(batches[i]) for i in run]
+        nearby = [batches[i] for i in run.tolist()]
+        members, sizes = np.concatenate(nearby), [len(batch) for batch in nearby]
         result += [members[hand] for hand in _deal(lengths[members].tolist(), sizes)]
     return result
