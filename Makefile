@@ -1,6 +1,7 @@
-# Each target installs what it needs into $(VENV). PYTHON is 3.11 or later.
+# Each target installs what it needs into $(VENV). PYTHON is 3.14 or later.
 VENV ?= .venv
-PYTHON ?= python3
+# The tests compare with BERTopic, which has no build for 3.15 yet.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
 PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
@@ -25,19 +26,18 @@ test: lint
 
 # The `compile` extra stays in a folder of its own: with no GPU, JAX would complain of it at every start.
 compile: $(VENV)/.installed-test
-	$(INSTALL) --upgrade --target $(VENV)/gpu-compiler 'nvidia-cuda-nvcc>=13' \
+	$(INSTALL) --upgrade --target $(VENV)/gpu-compiler nvidia-cuda-nvcc \
 		jax-cuda13-plugin==$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')
 	PYTHONPATH=$(VENV)/gpu-compiler JAX_PLATFORMS=cpu $(BIN)/pytest tests/tools/test_compile_for.py
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Python 3.14 or later is needed: set PYTHON.")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed-demo: pyproject.toml | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
-# The comparisons with PyTorch are made against this release.
 $(VENV)/.installed-test: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable '.[dev,torch,bertopic]' torch==2.13.0
+	$(INSTALL) --editable '.[dev,torch,bertopic]'
 	touch $@

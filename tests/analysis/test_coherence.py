@@ -1,16 +1,30 @@
 import itertools
+import json
 import math
+import os
+import subprocess
 
 import numpy as np
 import pytest
-from gensim.corpora import Dictionary
-from gensim.models import CoherenceModel
+from uv import find_uv_bin
 
 from sibe_jax.analysis.keywords import tokenize
 from sibe_jax.analysis.scoring.coherence import Coherence, coherence, keyword_diversity
 
 WORDS = [f"word{i}" for i in range(400)]
 KEYWORDS = [WORDS[:6], WORDS[4:14], WORDS[20:22]]
+GENSIM = """
+import json, sys
+from gensim.corpora import Dictionary
+from gensim.models import CoherenceModel
+
+docs, topics = json.load(sys.stdin)
+given = {"texts": docs, "dictionary": Dictionary(docs), "processes": 1}
+print(json.dumps([
+    [CoherenceModel(topics=[words], coherence=name, **given).get_coherence() for words in topics]
+    for name in ("c_v", "c_npmi")
+]))
+"""
 
 
 def documents(lengths, *, repeats):
@@ -35,21 +49,31 @@ def brute_force_npmi(docs, words, size):
     return np.array([[npmi(a, b) for b in words] for a in words])
 
 
+@pytest.fixture(scope="module")
+def gensim():
+    """Runs its script on a case's texts. gensim has no build for a Python after 3.13."""
+    environment = os.environ | {"UV_PYTHON": "3.13", "UV_PYTHON_DOWNLOADS": "never", "PYENV_VERSION": "3.13"}
+    uv = find_uv_bin()
+    if subprocess.run([uv, "python", "find", "--no-project"], env=environment).returncode:
+        pytest.skip("gensim needs Python 3.13: `uv python install 3.13`")
+
+    def run(docs):
+        command = [uv, "run", "--no-project", "--with=gensim", "python", "-c", GENSIM]
+        given = json.dumps([docs, KEYWORDS])
+        return json.loads(subprocess.check_output(command, input=given, env=environment, text=True))
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("lengths", "repeats"),
     [([0, 1, 9, 10, 11, 60, 109, 110, 111, 250] * 4, False), ([3, 10] * 400, True)],
     ids=["long texts without repeats", "short texts with repeats"],
 )
-@pytest.mark.parametrize(("ours", "theirs"), [("c_v", "c_v"), ("npmi", "c_npmi")])
-def test_agrees_with_gensim(lengths, repeats, ours, theirs):
+def test_agrees_with_gensim(gensim, lengths, repeats):
     docs = documents(lengths, repeats=repeats)
-    expected = []
-    for words in KEYWORDS:
-        model = CoherenceModel(
-            topics=[words], texts=docs, dictionary=Dictionary(docs), coherence=theirs, processes=1
-        )
-        expected.append(model.get_coherence())
-    np.testing.assert_allclose(getattr(score(docs), ours), expected, atol=1e-9)
+    result = score(docs)
+    np.testing.assert_allclose([result.c_v, result.npmi], gensim(docs), atol=1e-9)
 
 
 def test_long_texts_with_repeats_agree_with_brute_force():
