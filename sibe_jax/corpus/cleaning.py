@@ -1,5 +1,6 @@
 """One spelling for texts that a reader would call the same."""
 
+import re
 import unicodedata
 
 import regex
@@ -34,6 +35,7 @@ _LINK = regex.compile(
     [^{_OUTSIDE_LINK}]* [^{_OUTSIDE_LINK}.,;:!?)\]'’]""",
     regex.VERBOSE | regex.IGNORECASE,
 )
+_DOMAIN_AND_SLASH = re.compile(r"\.\w{2,4}/")
 # Some corpora come split into tokens: "https :// t . me / some _ channel".
 _TOKEN = r"(?> (?!https?\b) [A-Za-z0-9]++ )"
 _LABEL = rf"(?> {_TOKEN} (?: [ ]--?[ ] {_TOKEN} ){{0,9}} )"
@@ -60,14 +62,17 @@ _READABLE = regex.compile(
 def clean(text: str) -> str:
     """Normalises Unicode and white space, and replaces links and handles by `PLACEHOLDERS`."""
     # Each check spares most messages a far slower step.
-    text = text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
-    if not _is_normal(text):
+    if not (is_printable := text.isprintable()):
+        text = text.replace("\n\n", " ").replace("\n", " ")
+        is_printable = text.isprintable()
+    text = text.strip() if is_printable and "  " not in text else " ".join(text.split())
+    if not ((is_printable or text.isprintable()) and _is_normal(text)):
         text = " ".join(_normalise(text).replace("\u2800", " ").split())  # The blank Braille cell.
-    if " :// " in text or "www . " in text or (" /" in text and _SPACED_DOMAIN.search(text)):
+    if "www . " in text or ("/" in text and (" :// " in text or _SPACED_DOMAIN.search(text))):
         text = _SPACED_LINK.sub(LINK, text)
     if _may_hold_link(text):
         text = text.replace("t.me/ ", "t.me/")  # The space gets a channel's name past filters.
-        text = " ".join([_LINK.sub(LINK, word) if _may_hold_link(word) else word for word in text.split(" ")])
+        text = " ".join([_without_links(x) if "." in x or "/" in x else x for x in text.split(" ")])
     return _HANDLE.sub(HANDLE, text) if "@" in text else text
 
 
@@ -83,13 +88,19 @@ def is_readable(cleaned: str) -> bool:
     return _READABLE.search(cleaned) is not None
 
 
+def _without_links(word: str) -> str:
+    return _LINK.sub(LINK, word) if _may_hold_link(word) else word
+
+
 def _may_hold_link(text: str) -> bool:
-    return "/" in text or ("." in text and "www." in text.lower())
+    if "/" in text and ("://" in text or _DOMAIN_AND_SLASH.search(text)):
+        return True
+    return "." in text and "www." in text.lower()
 
 
-def _is_normal(text: str) -> bool:
-    return text.isprintable() and (
-        text.isascii() or (not _MARK_OR_FILLER.search(text) and unicodedata.is_normalized("NFKC", text))
+def _is_normal(printable: str) -> bool:
+    return printable.isascii() or (
+        not _MARK_OR_FILLER.search(printable) and unicodedata.is_normalized("NFKC", printable)
     )
 
 

@@ -96,11 +96,15 @@ def _write(out: Path, corpus: Corpus) -> Facts:
     with pyarrow.parquet.ParquetWriter(out / files.TEXTS, schema) as writer:
         for start in range(0, len(texts), BATCH_TEXTS):
             writer.write(pa.record_batch([texts[start : start + BATCH_TEXTS]], schema=schema))
-    if corpus.sender_names:
-        _write_masked(out, texts[: index.nodes], corpus)
     arrays = {name: np.asarray(x) for name, x in dataclasses.asdict(index).items() if x is not None}
     files.save_arrays(out / files.INDEX, arrays)
-    return _describe(corpus, index) | {"texts_digest": texts_digest(texts)}
+    facts = _describe(corpus, index) | {"texts_digest": texts_digest(texts)}
+    if names := corpus.sender_names:
+        chats = corpus.table["chat"].unique().to_pylist()
+        del corpus  # Its table makes room for the dictionaries and the language identifier.
+        pa.default_memory_pool().release_unused()
+        _write_masked(out, texts[: index.nodes], chats, names)
+    return facts
 
 
 class _Decoded(UserList):
@@ -113,12 +117,11 @@ class _Decoded(UserList):
         return map(bytes.decode, self.data)
 
 
-def _write_masked(out: Path, texts: list[bytes], corpus: Corpus) -> None:
+def _write_masked(out: Path, texts: list[bytes], chats: list[str], senders: set[str]) -> None:
     from sibe_jax.analysis.privacy.mentions import mask_mentions
 
-    chats = corpus.table["chat"].unique().to_pylist()
     both = _Decoded([*texts, *(clean(name).encode() for name in chats)])
-    masked = mask_mentions(both, corpus.sender_names, main_languages(both))
+    masked = mask_mentions(both, senders, main_languages(both))
     names = {name: masked.pop(place) for place, name in enumerate(chats, len(texts)) if place in masked}
     write_json(out / files.MASKED_CHATS, names)
     schema = pa.schema({"node": pa.int64(), "text": pa.large_string()})

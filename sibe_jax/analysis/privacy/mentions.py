@@ -121,7 +121,7 @@ class _Finder:
         chunks = text.split(" ")
         if self._harmless.issuperset(chunks):
             return []
-        starts = {x: found for x in chunks if x not in self._harmless and (found := self._starts(x))}
+        starts = {x: found for x in set(chunks) - self._harmless if (found := self._starts(x))}
         mentions: list[_Mention] = []
         position = 0
         for chunk in chunks if starts else ():
