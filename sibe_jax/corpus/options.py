@@ -34,6 +34,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for flag in ("encoding", "labelled_encoding"):
             check_encoding(getattr(self, flag), f"--{flag}")
+        if self.belief_column == "":
+            raise InputError("--belief_column is empty: name a column, or leave the flag out.")
         if self.date_order not in (None, "dmy", "mdy"):
             raise InputError(f"--date_order is {self.date_order!r}; use dmy or mdy.")
         first, last = self.period()
