@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
-pytest.importorskip("torch_geometric")
+pytest.importorskip("torch")
 
 import torch
 

@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 from numpy.testing import assert_allclose
 
-pytest.importorskip("torch_geometric")
+pytest.importorskip("tools.torch_reference")  # PyTorch Geometric can only be imported after it.
 
 import torch
 from torch_geometric import nn as geometric
