@@ -39,6 +39,11 @@ def mesh() -> Mesh:
     return _mesh(hosts.count() > 1) if _stand_ins is None else Mesh(np.array(_stand_ins), (AXIS,))
 
 
+def platform() -> str:
+    """cpu, gpu or tpu: what the mesh's programs are compiled for."""
+    return mesh().devices[0].platform
+
+
 def accelerated() -> bool:
     """Whether work takes the form that suits a GPU or TPU: few programs, each of them large."""
     return _as_accelerator or jax.default_backend() != "cpu"

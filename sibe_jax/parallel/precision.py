@@ -26,15 +26,15 @@ def resolve_precision(precision: str) -> np.dtype:
     return jnp.dtype(precision)
 
 
-def is_before_ampere(device: jax.Device) -> bool:
-    """Such NVIDIA GPUs, the V100 and T4 among them, have no bfloat16 and can't run Pallas kernels."""
+def _is_before_ampere(device: jax.Device) -> bool:
+    """Such NVIDIA GPUs, the V100 and T4 among them, have no bfloat16."""
     return str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
 
 
 def _has_bfloat16_units() -> bool:
     device = jax.local_devices()[0]
     if device.platform != "cpu":
-        return not is_before_ampere(device)
+        return not _is_before_ampere(device)
     cpuinfo = Path("/proc/cpuinfo")
     return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
 

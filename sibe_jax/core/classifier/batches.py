@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Int
 
 from sibe_jax.core.encoders.architecture import Architecture
+from sibe_jax.core.encoders.flash import ROW_STEP, WIDEST_ROW
 from sibe_jax.core.encoders.packing import Rows, Shape, cost, first_fit, row_widths
-from sibe_jax.core.encoders.tiling import ROW_STEP, WIDEST_ROW
 
 _PLANNING_SAMPLE, _EVENED_TOGETHER = 96, 50
 # On a CPU, and on an accelerator, where each shape is a whole step to compile.

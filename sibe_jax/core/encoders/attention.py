@@ -14,17 +14,17 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from sibe_jax.core.encoders.architecture import Architecture, Reach, Relative, Rotary
 from sibe_jax.core.encoders.families.mpnet import bias_rows
-from sibe_jax.core.encoders.flash import Scoring, Side, flash_attention
+from sibe_jax.core.encoders.flash.kernels import Scoring, Side, flash_attention
 from sibe_jax.core.encoders.layers import HEAD_STRIDE, Seed, dropout, row_codes
 from sibe_jax.core.encoders.packing import Batch
-from sibe_jax.parallel.mesh import mesh
-from sibe_jax.parallel.precision import is_before_ampere, matmul_t, wide
+from sibe_jax.parallel.mesh import mesh, platform
+from sibe_jax.parallel.precision import matmul_t, wide
 
 _DROPOUT_SITE = 2
 # Past this width, the plain form takes a few queries at a time, so that memory grows with the width alone.
 _WHOLE_WIDTH, _QUERIES_AT_ONCE = 1024, 128
 # The least depth of a head that a GPU's matmul takes, and the most that fits in its fast memory.
-_LEAST_DEPTH, _MOST_DEPTH = 16, 128
+_LEAST_DEPTH, _MOST_DEPTH = 32, 128
 # DeBERTa's keys and queries for the rows `rows_in_reach` of its table.
 Distances = tuple[Float[Array, "rows heads depth"], Float[Array, "rows heads depth"]]
 
@@ -32,7 +32,10 @@ Distances = tuple[Float[Array, "rows heads depth"], Float[Array, "rows heads dep
 def can_fuse(a: Architecture, dtype: np.dtype) -> bool:
     """Whether the kernels serve this model on these devices. They read no table of distances."""
     is_served = not (a.relative or a.distance_biases) and a.depth_of_head <= _MOST_DEPTH
-    return is_served and dtype != np.float64 and not is_before_ampere(mesh().devices[0])
+    if platform() == "gpu":
+        # The kernels use Hopper's own matmul instructions.
+        return is_served and dtype == jnp.bfloat16 and mesh().devices[0].compute_capability.startswith("9.")
+    return is_served and dtype != np.float64
 
 
 def attention(
@@ -66,6 +69,11 @@ def attention(
     return jnp.concatenate(outputs)
 
 
+def _kernels() -> str:
+    """A CPU can interpret either device's, and is much quicker at a TPU's."""
+    return "gpu" if platform() == "gpu" else "tpu"
+
+
 def _fused(
     query: Array,
     key: Array,
@@ -88,7 +96,7 @@ def _fused(
     slopes = None if a.alibi is None else tuple(_slopes(a.heads, a.alibi).tolist())
     padding = (0, 0), (0, 0), (0, max(_LEAST_DEPTH, 1 << (depth - 1).bit_length()) - depth)
     q, k, v = (jnp.pad(x, padding).reshape(*shape, a.heads, -1) for x in (query, key, value))
-    scoring = Scoring(scale, 0 if seed is None else a.attention_dropout, slopes)
+    scoring = Scoring(scale, 0 if seed is None else a.attention_dropout, slopes, _kernels())
     return flash_attention(q, k, v, queries, keys, scoring)[..., :depth].reshape(query.shape)
 
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, UInt32
 
-from sibe_jax.core.encoders.tiling import WIDEST_ROW
+from sibe_jax.core.encoders.flash import WIDEST_ROW
 from sibe_jax.core.encoders.tokens import Tokens
 from sibe_jax.parallel.mesh import mesh, place
 

@@ -9,24 +9,26 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sibe_jax.core.encoders import attention as module
-from sibe_jax.core.encoders import flash, tiling
 from sibe_jax.core.encoders.architecture import Architecture, Reach, Relative
 from sibe_jax.core.encoders.attention import attention
+from sibe_jax.core.encoders.flash import tpu
 from sibe_jax.core.encoders.packing import pack_share
 from sibe_jax.core.encoders.tokens import Tokens
 
 PLAIN = Architecture(
     vocabulary=9, width=16, depth=1, heads=2, inner_width=8, positions=512, activation="gelu", epsilon=0
 )
-# Texts that cross the blocks of both tilings, one of a single token, and a row that is mostly padding.
-LENGTHS, ROWS, SHAPE = np.array([70, 1, 300, 129, 5]), [[0, 1, 2, 3], [4]], ((2, 512),)
+# Texts that cross the blocks of both devices, one of a single token, and a row that is mostly padding.
+LENGTHS, LONG = np.array([70, 1, 300, 129, 5]), ([[0, 1, 2, 3], [4]], ((2, 512),))
+# A GPU's interpreter is slow.
+SHORT = [[1, 3], [4]], ((2, 192),)
 _ids = np.zeros(LENGTHS.sum(), np.int32)
 TOKENS = Tokens(_ids, _ids, np.cumsum(LENGTHS) - LENGTHS, LENGTHS, 0, np.arange(5))
 
 
-def program(a, reach, fused, dtype=np.float32, distances=None):
+def program(a, reach, fused, dtype=np.float32, packing=LONG, distances=None):
     """Gives the output and the gradients of queries, keys and values, and takes those three."""
-    batch = pack_share(TOKENS, ROWS, SHAPE, 5, fused)[0]
+    batch = pack_share(TOKENS, *packing, 5, fused)[0]
     real = (batch.segments < 5)[:, None, None]
 
     def run(q, k, v, cotangent):
@@ -36,7 +38,7 @@ def program(a, reach, fused, dtype=np.float32, distances=None):
         output, pull = jax.vjp(attend, q, k, v)
         return output, *pull(cotangent)
 
-    return jax.jit(run), list(np.random.default_rng(0).normal(size=(4, 1024, a.heads, 8)).astype(dtype))
+    return jax.jit(run), list(np.random.default_rng(0).normal(size=(4, len(real), a.heads, 8)).astype(dtype))
 
 
 def results(*arguments, **keywords):
@@ -45,27 +47,34 @@ def results(*arguments, **keywords):
 
 
 @pytest.mark.parametrize(
-    ("changes", "reach", "layout"),
+    ("changes", "reach"),
     [
-        ({"attention_dropout": 0.3}, Reach(window=40), tiling.GPU),
-        ({"attention_dropout": 0.1, "causal": True, "alibi": 8.0}, Reach(), tiling.TPU),
+        ({"attention_dropout": 0.3}, Reach(window=40)),
+        ({"attention_dropout": 0.1, "causal": True, "alibi": 8.0}, Reach()),
     ],
-    ids=["a window in a GPU's tiles", "ALiBi in a TPU's tiles"],
+    ids=["a window", "ALiBi"],
 )
-def test_the_kernels_give_the_plain_outputs_gradients_and_masks(monkeypatch, changes, reach, layout):
-    monkeypatch.setattr(
-        flash, "on_this_platform", lambda run: run(dataclasses.replace(layout, interpret=True))
-    )
+def test_a_tpus_kernels_give_the_plain_outputs_gradients_and_masks(changes, reach):
     a = dataclasses.replace(PLAIN, **changes)
     assert_allclose(results(a, reach, fused=True), results(a, reach, fused=False), atol=1e-5)
 
 
-@pytest.mark.parametrize(("platform", "call"), [("cuda", "triton"), ("tpu", "tpu_custom_call")])
-def test_the_kernels_lower(platform, call):
+def test_a_gpus_kernels_give_them_too_and_have_no_race(monkeypatch):
+    monkeypatch.setattr(module, "_kernels", lambda: "gpu")
+    a, reach = dataclasses.replace(PLAIN, attention_dropout=0.3, alibi=8.0), Reach()
+    found, expected = results(a, reach, True, jnp.bfloat16, SHORT), results(a, reach, False, packing=SHORT)
+    errors = np.linalg.norm((found - expected).reshape(4, -1), axis=1) / np.linalg.norm(
+        expected.reshape(4, -1), axis=1
+    )
+    # A GPU's take only bfloat16, which keeps 8 bits.
+    assert errors.max() < 2**-7
+
+
+def test_a_tpus_kernels_lower(monkeypatch):
+    monkeypatch.setattr(tpu, "platform", lambda: "tpu")
     a = dataclasses.replace(PLAIN, attention_dropout=0.1, alibi=8.0)
     run, inputs = program(a, Reach(), True, jnp.bfloat16)
-    text = run.trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
-    assert sum(call in line and "custom_call" in line for line in text.splitlines()) == 3
+    assert run.trace(*inputs).lower(lowering_platforms=("tpu",)).as_text().count("@tpu_custom_call") == 3
 
 
 def test_a_few_queries_at_a_time_give_the_same_and_hold_no_whole_matrix(monkeypatch):
