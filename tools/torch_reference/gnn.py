@@ -2,17 +2,28 @@
 
 import copy
 from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn.functional import normalize
+from torch_geometric import inspector
 from torch_geometric.nn import GCNConv
 
 from sibe_jax.settings import GnnSettings
 from tools.torch_reference.dense import Dense, Precomputed
 from tools.torch_reference.edge_lists import SIGNS, EdgeLists, Rows
 from tools.torch_reference.graph import Graph
+
+
+def _evaluated(hint: Any, names: dict[str, Any]) -> Any:
+    return get_type_hints(SimpleNamespace(__annotations__={"hint": hint}), names)["hint"]
+
+
+# PyTorch Geometric 2.8's own calls a private function of `typing`, in a way that Python 3.15 refuses.
+inspector.eval_type = _evaluated
 
 
 def prepare(
