@@ -39,7 +39,7 @@ def corpus(make_synthetic):
 
 @pytest.fixture(scope="module")
 def flags(tiny_model):
-    settings = {"model": tiny_model("distilbert"), "epochs": 6, "learning_rate": 1e-2}
+    settings = {"model": tiny_model("distilbert"), "epochs": 10, "learning_rate": 1e-2}
     changes = QUICK | {f"classifier.{name}": value for name, value in settings.items()}
     return ["--k=3", *(f"--config.{name}={value}" for name, value in changes.items())]
 

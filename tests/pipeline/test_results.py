@@ -9,8 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 import sibe_jax
+from sibe_jax.core.features.enrich import own_vectors
+from sibe_jax.core.fit import Fit
 from sibe_jax.store.workdir import Workdir
-from sibe_jax.study import history
+from sibe_jax.study import files, history
 from tests.support.commands import (
     column,
     interrupt,
@@ -68,8 +70,8 @@ def workdir(finished, tmp_path, capsys):
 def classifier_flags(tiny_model, inputs):
     settings = {"model": tiny_model("distilbert"), "epochs": 10, "learning_rate": 1e-2}
     words = [f"--config.classifier.{name}={value}" for name, value in settings.items()]
-    files = {"input": inputs["input"], "labelled": inputs["input"], "embeddings": inputs["embeddings"]}
-    return ["--config.gnn.epochs=30", *words, *(f"--{name}={path}" for name, path in files.items())]
+    paths = {"input": inputs["input"], "labelled": inputs["input"], "embeddings": inputs["embeddings"]}
+    return ["--config.gnn.epochs=30", *words, *(f"--{name}={path}" for name, path in paths.items())]
 
 
 def upgrade(monkeypatch):
@@ -77,10 +79,14 @@ def upgrade(monkeypatch):
 
 
 def test_the_commands_take_a_users_vectors_as_fit_does(finished, synthetic):
-    fitted = sibe_jax.fit(
-        synthetic.vectors, synthetic.beliefs, sibe_jax.load_config("default", {"gnn.epochs": 30})
-    )
-    assert_allclose(np.load(finished / "persona.npy"), fitted.persona, atol=1e-3)
+    config = sibe_jax.load_config("default", {"gnn.epochs": 30})
+    # Training magnifies a last digit ten thousand times, so its input and its result are compared apart.
+    nodes = files.load_index(result(finished, "ingest")).text_of
+    vectors = files.load_array(result(finished, "embed") / files.EMBEDDED, "vectors")
+    assert_allclose(vectors[nodes], own_vectors(synthetic.vectors, config.embed)[0], atol=1e-6)
+    trained = Fit(vectors, synthetic.beliefs[nodes.argsort()], config)
+    assert_array_equal(np.load(finished / "persona.npy"), trained.persona[nodes])
+    fitted = sibe_jax.fit(synthetic.vectors, synthetic.beliefs, config)
     assert adjusted_rand_score(column(messages(finished), "archetype"), fitted.archetypes) == 1
     assert not list(finished.glob("stages/results/encode*"))
 
