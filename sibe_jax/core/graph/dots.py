@@ -33,7 +33,8 @@ def _summed(
     senders, own = rows
     if _spelled_out(table.shape[1]):
         terms = (term(own[:, None, i], _take(table[:, i], senders)) for i in range(table.shape[1]))
-        return functools.reduce(jnp.add, terms)
+        # Or the whole sum is repeated inside each step of the gradient that reads it.
+        return jax.lax.optimization_barrier(functools.reduce(jnp.add, terms))
     return term(own[:, None], _take(table, senders)).sum(-1)
 
 
