@@ -36,4 +36,10 @@ def _cost(size: Size, _config: Config, _machine: Machine) -> Cost:
     return Cost("cut", 1 + size.nodes * 30e-6, size.vector_bytes + 2800 * size.nodes)
 
 
-CUT = Stage("cut", _key, _build, code=("stages.cut", "core.fit", "core.archetypes.partition"), cost=_cost)
+CUT = Stage(
+    "cut",
+    _key,
+    _build,
+    code=("stages.cut", "core.fit", "core.graph.build", "core.archetypes.partition"),
+    cost=_cost,
+)

@@ -33,6 +33,7 @@ def digests():
         ("core/gnn/model.py", {"train"}, {"embed", "graph"}),
         ("core/adam.py", {"train"}, {"embed"}),
         ("core/graph/neighbours.py", {"graph", "train"}, {"embed"}),
+        ("core/graph/build.py", {"graph", "train", "cut"}, {"embed"}),
         ("core/archetypes/ward/search.py", {"cut"}, {"graph", "train"}),
         ("core/features/affect_heads.safetensors", {"embed"}, {"train"}),
         ("stages/edits.py", {"cluster"}, {"train", "cut"}),
