@@ -1,5 +1,6 @@
 """Recipes, overrides and their errors."""
 
+import numpy as np
 import pytest
 
 from sibe_jax import Config, InputError, load_config
@@ -71,3 +72,51 @@ def test_a_file_without_a_config_is_refused(tmp_path, source):
         (tmp_path / "mine.py").write_text(source)
     with pytest.raises(InputError, match=r"mine\.py"):
         load_config(tmp_path / "mine.py")
+
+
+def _file(tmp_path, definitions, changes):
+    config = f"def get_config(): return sibe_jax.load_config('default', {changes})"
+    (tmp_path / "mine.py").write_text(
+        f"import functools, os, numpy, optax, sibe_jax\n{definitions}\n{config}"
+    )
+    return tmp_path / "mine.py"
+
+
+def test_a_built_in_layer_or_optimiser_may_be_given_as_itself(tmp_path):
+    config = load_config(
+        _file(tmp_path, "", "{'gnn.layer': sibe_jax.GraphSAGE, 'gnn.optimizer': optax.lion}")
+    )
+    config.check_code()
+    assert (config.gnn.layer, config.gnn.optimizer) == ("sage", "lion")
+
+
+@pytest.mark.parametrize(
+    ("definitions", "changes", "cause"),
+    [
+        ("def gat(inputs, outputs, rngs): pass", "{'gnn.layer': gat}", "rename"),
+        ("def adam(rate): pass", "{'gnn.optimizer': adam}", "rename"),
+        ("def lion(rate): pass", "{'classifier.optimizer': lion}", "rename"),
+        ("", "{'gnn.optimizer': lambda rate: optax.sgd(rate)}", "top level"),
+        ("", "{'gnn.layer': functools.partial(sibe_jax.GCN, symmetric=True)}", "top level"),
+    ],
+)
+def test_code_that_its_name_would_not_find_is_refused(tmp_path, definitions, changes, cause):
+    with pytest.raises(InputError, match=cause):
+        load_config(_file(tmp_path, definitions, changes))
+
+
+def test_a_files_code_is_known_by_the_values_that_it_has_read(tmp_path, monkeypatch):
+    definitions = (
+        f"PRIOR = {{'mean': numpy.load({str(tmp_path / 'prior.npy')!r})}}\n"
+        "SCALE = float(os.environ['SCALE'])\n"
+        "def mine(): return [sibe_jax.Loss('a', lambda z, d: SCALE * (z.logits @ PRIOR['mean']))]"
+    )
+    path = _file(tmp_path, definitions, "{'gnn.losses': mine}")
+
+    def digest(prior, scale):
+        np.save(tmp_path / "prior.npy", [prior])
+        monkeypatch.setenv("SCALE", str(scale))
+        return load_config(path).own_code_digests("gnn")["gnn.losses"]
+
+    assert digest(1, 1) == digest(1, 1)
+    assert len({digest(1, 1), digest(2, 1), digest(1, 2)}) == 3

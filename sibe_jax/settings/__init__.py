@@ -1,9 +1,8 @@
 """Every setting, the recipes, and users' config files."""
 
-from sibe_jax.settings.config import Config
+from sibe_jax.settings.config import Config, as_setting
 from sibe_jax.settings.recipes import RECIPES, classifier_of, load_config
 from sibe_jax.settings.sections import (
-    LAYERS,
     LORA,
     SENTENCE_ENCODER,
     ClassifierSettings,
@@ -15,7 +14,6 @@ from sibe_jax.settings.sections import (
 )
 
 __all__ = [
-    "LAYERS",
     "LORA",
     "RECIPES",
     "SENTENCE_ENCODER",
@@ -26,6 +24,7 @@ __all__ = [
     "EmbedSettings",
     "GnnSettings",
     "GraphSettings",
+    "as_setting",
     "classifier_of",
     "load_config",
 ]

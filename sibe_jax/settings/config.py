@@ -26,7 +26,7 @@ from sibe_jax.settings.sections import (
 
 # The settings that name code, and the names that are built in.
 CODE_SETTINGS = {
-    "gnn.layer": LAYERS,
+    "gnn.layer": tuple(LAYERS.values()),
     "gnn.losses": ("recipe",),
     "gnn.optimizer": ("adam",),
     "classifier.optimizer": ("adam",),
@@ -74,9 +74,7 @@ class Config(Settings, frozen=True, arbitrary_types_allowed=True):
                 hint = f"did you mean {similar[0]}?" if similar else "docs/configuration.md lists them."
                 raise InputError(f"Unknown setting {name}: {hint}")
             section, _, field = name.rpartition(".")
-            if name in CODE_SETTINGS:
-                value = getattr(value, "__name__", value)
-            (values.setdefault(section, {}) if section else values)[field] = value
+            (values.setdefault(section, {}) if section else values)[field] = as_setting(name, value)
         try:
             config = self.model_validate(values | {"files": self.files})
         except pydantic.ValidationError as error:
@@ -128,17 +126,13 @@ class Config(Settings, frozen=True, arbitrary_types_allowed=True):
         """Refuses a layer, list of losses or optimiser that is neither built in nor in the config file."""
         for setting, built_in in CODE_SETTINGS.items():
             name = self.flat()[setting]
-            if name in built_in or self._file_with(setting):
+            if self._file_with(setting) or _is_built_in(setting, name):
                 continue
             if setting.endswith("optimizer"):
-                import optax
-
-                if getattr(getattr(optax, name, None), "__module__", "").endswith("alias"):
-                    continue
                 built_in = (*built_in, "one of optax's optimisers")
             raise InputError(
-                f"Setting {setting} is {name!r}: use {', '.join(built_in)}, or give as --config the file that"
-                " defines it."
+                f"Setting {setting} is {name!r}: use {', '.join(built_in)}, or give as --config a file that"
+                " defines or imports that name at its top level."
             )
 
     def _file_with(self, setting: str) -> ConfigFile | None:
@@ -170,6 +164,31 @@ class Config(Settings, frozen=True, arbitrary_types_allowed=True):
         ):
             if (names := [name for name, used in users.items() if used]) and not present:
                 raise InputError(f"{needed} is needed by {', '.join(names)}: change those settings too.")
+
+
+def as_setting(setting: str, value: Any) -> Any:
+    """Returns the value as it is stored: a class or function by the name that finds it again."""
+    if setting not in CODE_SETTINGS or not callable(value):
+        return value
+    name, package = getattr(value, "__qualname__", ""), str(getattr(value, "__module__", "")).split(".")[0]
+    if package in ("sibe_jax", "optax") and name:
+        return LAYERS.get(name, name)
+    if not name.isidentifier():
+        raise InputError(
+            f"Setting {setting} can't be a lambda, a partial, an instance or a nested function: give it a"
+            " `def` or `class` at the top level of the config file."
+        )
+    if _is_built_in(setting, name):
+        raise InputError(f"Setting {setting} is your own {name}, but that name is built in: rename yours.")
+    return name
+
+
+def _is_built_in(setting: str, name: str) -> bool:
+    if name in CODE_SETTINGS[setting] or not setting.endswith("optimizer"):
+        return name in CODE_SETTINGS[setting]
+    import optax
+
+    return getattr(getattr(optax, name, None), "__module__", "").endswith("alias")
 
 
 @functools.cache

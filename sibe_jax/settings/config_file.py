@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 _INSTALLED = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -21,6 +23,8 @@ class ConfigFile:
     names: dict[str, Any] = dataclasses.field(compare=False, repr=False)
     _statements: list[ast.stmt] = dataclasses.field(compare=False, repr=False)
     _modules: dict[str, bytes] = dataclasses.field(compare=False, repr=False)
+    # The same statement can give another value, if it reads a file or the environment.
+    _values: dict[str, str] = dataclasses.field(compare=False, repr=False)
 
     @classmethod
     def run(cls, path: Path) -> "ConfigFile":
@@ -28,7 +32,8 @@ class ConfigFile:
         path = path.resolve()
         with importing_from(path.parent):
             names, statements = runpy.run_path(str(path)), ast.parse(path.read_bytes()).body
-            return cls(path, names, statements, _users_modules(statements))
+            values = {name: _as_data(value) for name, value in names.items() if not name.startswith("__")}
+            return cls(path, names, statements, _users_modules(statements), values)
 
     def __reduce__(self) -> tuple:
         """scikit-learn copies its parameters, and functions from a file can't be pickled."""
@@ -47,6 +52,7 @@ class ConfigFile:
         statements = [self._statements[place] for place in sorted(reached)]
         sources = [ast.unparse(statement).encode() for statement in statements]
         sources += _imported(statements, self._modules).values()
+        sources += [self._values.get(each, "").encode() for each in sorted(used)]
         return hashlib.sha256(b"\0".join(sources)).hexdigest()[:16]
 
 
@@ -64,6 +70,22 @@ def importing_from(folder: Path) -> Iterator[None]:
         for name in set(sys.modules) - before:
             if (file := _users_file(name)) and file.is_relative_to(folder):
                 del sys.modules[name]
+
+
+def _as_data(value: Any) -> str:
+    """Text that changes with the numbers, strings and arrays in a value. Any other object is blank."""
+    if isinstance(value, dict):
+        return _as_data(list(value.items()))
+    if isinstance(value, list | tuple):
+        return repr(list(map(_as_data, value)))
+    if isinstance(value, int | float | str):
+        return repr(value)
+    if hasattr(type(value), "__array__"):
+        with contextlib.suppress(TypeError, RuntimeError):  # Random keys and some tensors refuse.
+            array = np.asarray(value)
+            content = _as_data(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+            return f"{array.shape} {hashlib.sha256(content).hexdigest()}"
+    return ""
 
 
 def _may_shape(statement: ast.stmt, used: set[str]) -> bool:

@@ -10,7 +10,8 @@ SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 LORA: dict[str, Any] = {"classifier.lora_rank": 8, "classifier.learning_rate": 3e-4}
 # On a CPU, and on an accelerator.
 _EXACT_UP_TO = {"threshold": (50_000, 600_000), "neighbours": (100_000, 3_000_000)}
-LAYERS = ("gcn", "gat", "sage", "signed")
+# Each built-in layer's name as a setting, by that of its class.
+LAYERS = {"GCN": "gcn", "GAT": "gat", "GraphSAGE": "sage", "SignedGCN": "signed"}
 Precision = Literal["auto", "bfloat16", "float32"]
 
 

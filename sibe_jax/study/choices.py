@@ -7,7 +7,7 @@ from typing import Any
 
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log
-from sibe_jax.settings import RECIPES, Config, load_config
+from sibe_jax.settings import RECIPES, Config, as_setting, load_config
 from sibe_jax.study.config_files import may_load, named_by_user
 
 Values = dict[str, Any]
@@ -128,5 +128,5 @@ def _carried(recipe: str, before: Config | None, prefixes: tuple[str, ...]) -> V
 def _absolute(changes: Mapping[str, Any]) -> Values:
     """A later command may start from another folder."""
     lexicon = changes.get("report.lexicon")
-    plain = {name: getattr(x, "__name__", x) for name, x in changes.items()}
+    plain = {name: as_setting(name, x) for name, x in changes.items()}
     return plain | ({"report.lexicon": str(Path(lexicon).absolute())} if lexicon else {})
