@@ -12,8 +12,8 @@ from tests.support.processes import free_address, outputs_of
 
 @pytest.fixture(scope="module")
 def model(tiny_model):
-    """Eight divides none of its sizes."""
-    return tiny_model("roberta", ("a", "b"), width=12, inner=21)
+    """Eight divides none of its sizes, and two of its layers can be stacked."""
+    return tiny_model("roberta", ("a", "b"), width=12, inner=21, depth=3)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_eight_devices_train_as_one_does(one_device, eight_devices, layout):
     assert_array_equal(eight_devices[f"{layout} shares"], 1 if layout == "plain" else 1 / 8)
 
 
-def test_two_hosts_of_two_devices_agree_with_one_device(model, one_device, tmp_path):
+def test_two_hosts_of_two_accelerators_agree_with_one_cpu(model, one_device, tmp_path):
     for found in in_processes(model, tmp_path, "sharded", 2, 2):
         assert_same_encoding(found, one_device)
         assert_same_training(found, "sharded", one_device)

@@ -1,5 +1,9 @@
-"""Encoding and fine-tuning on the devices at hand. Script: MODEL OUTPUT LAYOUTS [ADDRESS HOSTS HOST]."""
+"""Encoding and fine-tuning on the devices at hand. Script: MODEL OUTPUT LAYOUTS [ADDRESS HOSTS HOST].
 
+Several hosts take an accelerator's programs, as real ones would.
+"""
+
+import contextlib
 import dataclasses
 import sys
 
@@ -11,7 +15,7 @@ from sibe_jax.core.encoders.encoder import Encoder
 from sibe_jax.core.encoders.model import apply_block
 from sibe_jax.core.encoders.packing import EMPTY, pack_all
 from sibe_jax.parallel.joining import connect
-from sibe_jax.parallel.mesh import fetch, place
+from sibe_jax.parallel.mesh import accelerated, as_accelerator, fetch, place
 from sibe_jax.settings import ClassifierSettings, DeviceSettings
 
 LAYOUTS = {
@@ -72,19 +76,19 @@ def training(model, layout):
     losses += second.train(BATCHES, start=2)
     second.publish()
     moments = [(each.mu, each.nu) for trainer in (first, second) for each in trainer._steps.state.moments]
-    gradients = first.gradients(first.plan(BATCHES)[0])[1]
+    gradients = [] if accelerated() else [first.gradients(first.plan(BATCHES)[0])[1]]
     return {
         f"{layout} losses": np.array(losses),
         f"{layout} gradient": gradient,
         f"{layout} logits": second.encoder.run(TEXTS, vectors=True, logits=True).logits,
         f"{layout} shares": [
-            share_on_one_device(x) for x in (first.weights, second.weights, moments, gradients)
+            share_on_one_device(x) for x in (first.weights, second.weights, moments, *gradients)
         ],
     }
 
 
 def main(model, output, layouts, *joining):
-    with connect(*joining), jax.thread_guard(True):
+    with connect(*joining), jax.thread_guard(True), as_accelerator() if joining else contextlib.nullcontext():
         results = encoding(model)
         for layout in layouts.split(","):
             results |= training(model, layout)
