@@ -41,6 +41,8 @@ from sibe_jax.study.study import Study
 SIZE = 300
 # Two people hardly ever agree on every one of this many texts.
 _TOO_MANY_TO_MATCH = 50
+# So many answers of yes, so many rows skipped among them and not one no: the coder's blanks mean no.
+_TOO_MANY_WITHOUT_A_NO = 3
 
 
 def sample(
@@ -100,6 +102,7 @@ def coded(workdir: str | Path, inputs: Paths, sheet: str | None = None, replace:
             for path, (source, coder) in zip(paths, _sources(paths, sheet, book), strict=True)
         ]
         _check(readings, book, replace)
+        _check_blanks([answer for *_, answers in readings for answer in answers], book)
         lines = [_store(book, *reading) for reading in readings]
         lines += _compare_coders(book)
         then = f"To have every message's belief learn from the answers, run: sibe learn --workdir={workdir}"
@@ -143,6 +146,27 @@ def _check(readings: Sequence[tuple[str, str, list[Answer]]], book: Codebook, re
                     f"{place}: {coder!r} gave this item another answer in {stored[key][1]}; add --replace if"
                     " this corrects it, or rename the file or column if it is another coder's."
                 )
+
+
+def _check_blanks(answers: Sequence[Answer], book: Codebook) -> None:
+    """A blank is not coded, so a sheet with only its conspiratorial rows marked would give shares of 100%."""
+    new = {answer.item for answer in answers if answer.question == BELIEF}
+    given = {key: value for key, (value, _) in book.latest().items()}
+    given |= {(answer.item, answer.coder, answer.question): answer.value for answer in answers}
+    for sheet in {book.items[item][0] for item in new}:
+        marks = [
+            (book.items[item][1], value)
+            for (item, _, question), value in given.items()
+            if question == BELIEF and item in book.items and book.items[item][0] == sheet
+        ]
+        rows, values = {row for row, _ in marks}, [value for _, value in marks]
+        skipped = max(rows) + 1 - len(rows)
+        if 0 not in values and min(values.count(1), skipped) >= _TOO_MANY_WITHOUT_A_NO:
+            place = next(x.place for x in answers if book.items[x.item][0] == sheet)
+            raise InputError(
+                f"{place}: this sheet has yes under {BELIEF!r} but never no, and {skipped:,} rows among those"
+                " are blank or missing. Write no in each that isn't conspiratorial, and ? in any other."
+            )
 
 
 def _store(book: Codebook, source: str, coder: str, answers: list[Answer]) -> str:

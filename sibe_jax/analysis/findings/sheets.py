@@ -24,10 +24,11 @@ BELIEF, FIT = QUESTIONS = ("conspiratorial", "fits_archetype")
 # With their widths in a workbook. The archetype comes after the belief, so as not to sway it.
 _COLUMNS = {"item": 14, "text": 80, BELIEF: 16, "archetype": 24, "keywords": 36, FIT: 16, "notes": 30}
 _HEADINGS = {
-    BELIEF: re.compile(r"\bconspiratorial\b"),
-    FIT: re.compile(r"\bfits?( its)?( archetype)?\b"),
+    BELIEF: re.compile(r"\bconspiratorial( yes no| y n)?\b"),
+    FIT: re.compile(r"\bfits?( its)?( archetype)?( yes no| y n)?\b"),
 }
 _ITEM = re.compile(r"m[0-9a-f]{8}-\d{4,}")
+_TEXT_FORMATS = (".csv", ".tsv", ".txt")
 _UNSURE = ("?", "-", "na", "n/a", "unsure")
 _MOST_CELL_CHARACTERS = 16_000  # Excel holds 32,767 UTF-16 units, and an emoji takes two.
 INSTRUCTIONS = f"""\
@@ -46,7 +47,7 @@ that subject or tells that story, whichever side it takes, and no if not.
 The first question matters more, and you may leave the second blank on every row.
 Write ? only where you can't tell, for example if you can't read the language.
 If you can't finish, work from the top and leave the rest blank.
-Don't skip hard messages: that biases the result.
+Don't skip hard messages: that biases the result. A blank doesn't count as no.
 You may add notes and sort whole rows. Don't change the "item" column or the headings.
 Save your copy under your own name, such as maria.xlsx, as a workbook or as CSV.
 """
@@ -143,10 +144,15 @@ def read_rows(
 
 def _coded_rows(path: Path, sheet: str | None) -> list[Row]:
     """Items and answers are ASCII, so they survive Excel's plain CSV, which is in the local code page."""
+    if path.suffix.lower() in (".xls", ".xlsm", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"{path}: save this sheet as .xlsx or CSV.")
     with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, path.name) if path.suffix.lower() == ".csv" else None
+        copy = Path(folder, path.name) if path.suffix.lower() in _TEXT_FORMATS else None
         if copy:
-            copy.write_bytes(path.read_bytes().decode(errors="replace").encode())
+            content = path.read_bytes()
+            # Excel's Unicode Text.
+            is_utf_16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            copy.write_bytes(content.decode("utf-16" if is_utf_16 else "utf-8", "replace").encode())
         return list(
             read_rows(path, "item", "give a sheet from `sibe sample`, with its headings", sheet, copy)
         )
@@ -169,7 +175,7 @@ def read_with_sheets(paths: LabelledFiles, options: ReadOptions) -> Labelled:
 def _votes_in(path: Path, sheet: str | None, encoding: str | None) -> list[Vote] | None:
     """A coded sheet's answers on belief, with their texts. None for any other kind of file."""
     try:
-        is_table = path.suffix.lower() in (".csv", ".xlsx") and path.is_file()
+        is_table = path.suffix.lower() in (*_TEXT_FORMATS, ".xlsx") and path.is_file()
         rows = _coded_rows(path, sheet) if is_table else []
     except InputError:
         return None

@@ -243,6 +243,17 @@ def test_answers_are_replaced_only_on_purpose(workdir, tmp_path):
     assert facts(workdir)["rows"][-1]["share"] == 0
 
 
+def test_a_sheet_with_only_its_conspiratorial_rows_marked_is_refused(workdir, tmp_path):
+    rows = sampled(workdir, "a.csv", 20)
+    marked = fill(tmp_path / "ann.csv", rows, lambda text: "yes" * truth(text))
+    with pytest.raises(InputError, match="but never no"):
+        coding.coded(workdir, [marked])
+    assert facts(workdir)["basis"] == "column"
+    # Beside a whole copy, it may be a third coder's rulings.
+    coding.coded(workdir, [fill(tmp_path / "bo.csv", rows), marked])
+    assert facts(workdir)["rows"][-1]["coded"] == 60
+
+
 def test_sheets_are_read_however_they_are_laid_out(tmp_path):
     expected = {("m1", "ann", 1), ("m2", "ann", 0), ("m1", "bo", None), ("m2", "bo", 1)}
     wide = [
@@ -267,8 +278,10 @@ def test_sheets_are_read_however_they_are_laid_out(tmp_path):
         tmp_path / "long.xlsx",
     ):
         assert {(each.item, each.coder, each.value) for each in read_answers(path, "file")} == expected
-    (tmp_path / "plain.csv").write_bytes("item;text;conspiratorial\r\nm1;“café”;YES\r\n".encode("cp1252"))
-    assert read_answers(tmp_path / "plain.csv", "x")[0][1:] == ("m1", "x", "conspiratorial", 1)
+    content = "item;text;Conspiratorial? (yes/no)\r\nm1;“café”;YES\r\n"
+    for name, separator, encoding in (("plain.csv", ";", "cp1252"), ("unicode.txt", "\t", "utf-16")):
+        (tmp_path / name).write_bytes(content.replace(";", separator).encode(encoding))
+        assert read_answers(tmp_path / name, "x")[0][1:] == ("m1", "x", "conspiratorial", 1)
     pasted = write(
         tmp_path / "pasted.csv",
         [["item", "conspiratorial", "conspiratorial", "Fits archetype"], ["m1", 1, 0, 1]],
