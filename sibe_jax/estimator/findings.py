@@ -126,7 +126,7 @@ class Findings:
         if self._index is not None:
             messages = frames.with_every_row(messages, frames.row_numbers(messages["id"]), self._index)
         self.messages_, self.labels_ = messages, messages["archetype"].to_numpy(np.int64, copy=True)
-        self.archetypes_ = _by_archetype(self.metrics_["archetypes"])
+        self.archetypes_ = _by_archetype(self.metrics_["archetypes"]).astype({"conspiratorial_share": float})
         self.n_archetypes_ = len(self.archetypes_)
         shares = _by_archetype(self.metrics_["prevalence"]["rows"])
         self.prevalence_ = shares.astype(dict.fromkeys(("share", "low", "high"), float))

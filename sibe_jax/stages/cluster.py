@@ -53,6 +53,7 @@ def _key(study: Study) -> tuple:
 
 def _build(study: Study, out: Path) -> Facts:
     from sibe_jax.analysis.archetype_table import archetype_table
+    from sibe_jax.analysis.findings.shares import mostly
     from sibe_jax.analysis.privacy.slurs import veil_slurs
     from sibe_jax.analysis.scoring.scores import to_json
     from sibe_jax.core.archetypes.partition import margins
@@ -82,8 +83,11 @@ def _build(study: Study, out: Path) -> Facts:
         labels_of(probabilities[readable]),
         [archetype.name for archetype in edits.archetypes],
     )
-    write_csv(out / "archetypes.csv", columns_of(rows), rows)
     familiar = judged.familiar[index.text_of]
+    is_measured = mostly(familiar[readable], labels[index.text_of[readable]], len(rows))
+    for archetype in np.flatnonzero(~is_measured):
+        rows[archetype]["conspiratorial_share"] = None
+    write_csv(out / "archetypes.csv", columns_of(rows), rows)
     _write_messages(out, corpus, probabilities, familiar, labels, margin, [row["name"] for row in rows])
 
     own = scorer.space(z["persona"])

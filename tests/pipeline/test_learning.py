@@ -63,7 +63,8 @@ def test_with_no_labels_nothing_is_measured_or_ranked(no_figures, workdir, capsy
     assert capsys.readouterr().out.count("not measured") == 5
     shares, page = pd.read_csv(workdir / "prevalence.csv"), (workdir / "report.html").read_text("utf-8")
     assert shares[["share", "low", "high"]].isna().all(axis=None) and set(shares.basis) == {"not measured"}
-    assert pd.read_csv(workdir / "tables/chats.csv").conspiratorial_share.isna().all()
+    for table in ("archetypes.csv", "tables/chats.csv"):
+        assert pd.read_csv(workdir / table).conspiratorial_share.isna().all()
     assert "not measured in any archetype" in page and "share is highest" not in page
     assert checks(workdir)["Classifier"].verdict == trust.CAUTION
     with pytest.raises(SystemExit, match="has 0 coded texts"):
@@ -82,6 +83,7 @@ def test_learning_mends_the_beliefs_and_keeps_the_archetypes(no_figures, finishe
     after, kept = messages(workdir), ["id", "archetype", "name", "margin"]
     assert_frame_equal(after[kept], before[kept])
     assert (before.belief == truth).mean() < 0.7 < 0.95 < (after.belief == truth).mean()
+    assert pd.read_csv(workdir / "archetypes.csv").conspiratorial_share.notna().all()
     assert after.familiar.mean() > 0.8 and checks(workdir)["Classifier"].verdict == trust.GOOD
     for table, group in (("chats", corpus.chat), ("over_time", corpus.date.dt.strftime("%Y-%m"))):
         found = pd.read_csv(workdir / f"tables/{table}.csv", index_col=0)

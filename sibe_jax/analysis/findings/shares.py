@@ -91,7 +91,8 @@ class ClassifierShares:
     """The share that a classifier flags, and the true shares that its validation allows.
 
     The validation holds only for familiar texts: any other message may be of either kind. A group that is
-    mostly unfamiliar is not measured, and such an archetype's flags count in no other group's share.
+    mostly unfamiliar is not measured, and such an archetype's flags count in no other group's share. Its
+    messages still do, so that a rate among familiar ones is never stretched over everyday chat.
     """
 
     def __init__(
@@ -103,7 +104,7 @@ class ClassifierShares:
     ) -> None:
         """With no `confusion`, there is no range."""
         self._flagged, self._confusion = flagged, confusion
-        self._counted = _mostly(familiar, archetypes, archetypes.max() + 1)[archetypes]
+        self._counted = mostly(familiar, archetypes, archetypes.max() + 1)[archetypes]
         self._validated = self._counted & familiar
 
     def within(self, chats: Groups) -> Self:
@@ -113,13 +114,15 @@ class ClassifierShares:
 
     def of(self, groups: Groups, count: int) -> Shares:
         share, _, _, coded = self._flagged.of(np.where(self._counted, groups, -1), count)
+        messages = total(groups, count)
+        share = share * ratio(total(groups, count, self._counted), messages)
         low = high = np.full(count, np.nan)
         if self._confusion is not None:
             _, least, most, _ = self._flagged.of(np.where(self._validated, groups, -1), count)
-            part = ratio(total(groups, count, self._validated), total(groups, count))
+            part = ratio(total(groups, count, self._validated), messages)
             low, high = error_range(least, most, self._confusion)
             low, high = part * low, 1 - part * (1 - high)
-        measured = _mostly(self._validated, groups, count)
+        measured = mostly(self._validated, groups, count)
         share, low, high = np.where(measured, [share, low, high], np.nan)
         return Shares(share, low, high, coded)
 
@@ -187,5 +190,6 @@ def _kish(messages: Float[sparse.csr_array, "groups kinds"]) -> Float[np.ndarray
     return ratio(messages.sum(1) ** 2, messages.power(2).sum(1))
 
 
-def _mostly(marked: Bool[np.ndarray, " messages"], groups: Groups, count: int) -> Bool[np.ndarray, " groups"]:
+def mostly(marked: Bool[np.ndarray, " messages"], groups: Groups, count: int) -> Bool[np.ndarray, " groups"]:
+    """Whether at least half of each group's messages are `marked`."""
     return 2 * total(groups, count, marked) >= np.maximum(total(groups, count), 1)

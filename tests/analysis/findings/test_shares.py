@@ -80,6 +80,9 @@ def test_validation_is_never_applied_to_unfamiliar_messages():
     assert unmeasured == {"share": None, "low": None, "high": None, "coded": 0}
     assert_allclose(partly["high"], 0.75 * known[2] + 0.25)
     assert_allclose(whole(shares, 1000), [0, 0, 0.6 * known[2] + 0.4])
+    # Half of the familiar messages are flagged, and nothing says that the others are like them.
+    shares = ClassifierShares(labelled(600, 1000), archetypes, archetypes == 1, CONFUSION)
+    assert_allclose(whole(shares, 1000)[0], 400 / 1000)
 
 
 def test_an_extreme_is_named_only_if_its_interval_is_apart():
