@@ -42,11 +42,18 @@ def compiled(function: Callable, *arguments: Any, own_code: bool) -> Callable:
         results, of_results = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
         return results
 
-    flat.__name__ = function.__name__
+    traced = jax.make_jaxpr(flat)(*leaves)
+    # Arrays that the code closes over become arguments, so the text says all that the program is.
+    constants, values = traced.consts, [*traced.consts, *leaves]
+
+    def run(*values: Any) -> list:
+        return jax.core.eval_jaxpr(traced.jaxpr, values[: len(constants)], *values[len(constants) :])
+
+    run.__name__ = function.__name__
     # Two programs that each dropped a different argument could have the same text.
-    lowered = jax.jit(flat, keep_unused=True).lower(*leaves)
-    program = _compile(lowered, tuple(getattr(leaf, "sharding", None) for leaf in leaves))
-    return lambda *arguments: jax.tree.unflatten(of_results, program(*jax.tree.leaves(arguments)))
+    lowered = jax.jit(run, keep_unused=True).lower(*values)
+    program = _compile(lowered, tuple(getattr(value, "sharding", None) for value in values))
+    return lambda *arguments: jax.tree.unflatten(of_results, program(*constants, *jax.tree.leaves(arguments)))
 
 
 def _compile(lowered: jax.stages.Lowered, shardings: tuple) -> jax.stages.Compiled:
