@@ -2,12 +2,15 @@
 
 import logging
 import sys
+import threading
 
 from tqdm import tqdm
 
 from sibe_jax.parallel import hosts
 
 log = logging.getLogger("sibe_jax")
+# tqdm's own lock is a semaphore between processes, which Python reports as leaked when a run is stopped.
+tqdm.set_lock(threading.RLock())
 
 
 def progress_bar(description: str, total: int, unit: str, show: bool = True, done: int = 0) -> tqdm:
