@@ -156,7 +156,7 @@ class Bucket(MemoryFileSystem):
 
     def info(self, path, **_):
         info = super().info(path)
-        return info | {"generation": info.get("created")}
+        return info | {"generation": self.modified(path) if info["type"] == "file" else None}
 
 
 def test_a_bucket(monkeypatch, cache):
