@@ -54,7 +54,7 @@ def test_the_branches_are_scipys_cut(count, k, branches):
 
 def test_breakdowns_match_pandas():
     random = np.random.default_rng(0)
-    days = np.datetime64("2021-01-01") + random.choice([*range(31), *range(59, 74)], 500)
+    days = np.datetime64("2021-01-01") + random.choice([*range(31), *range(59, 74)], 500).astype("m8[D]")
     days[:20] = "NaT"
     columns = {"chat": (0, 3), "words": (1, 9), "belief": (0, 2), "archetype": (-1, 4)}
     frame = pd.DataFrame(
