@@ -116,8 +116,8 @@ def test_fine_tuning_lowers_with_the_collectives_of_its_layout(devices, precisio
             assert devices == 1 or collectives(text) == expected
             assert jax.tree.all(jax.tree.map(lambda a, b: a.shape == b.shape, gradient, block))
         on.lowered(steps.blend, block, block, scalar)
-    on.lowered(steps.cross_entropy, cotangent, on.array([on.slots, 2]), on.array([], np.int32))
-    on.lowered(steps.clip_scale, [scalar] * (LARGE.depth + 2), scalar)
+    on.lowered(steps._loss_and_cotangent, cotangent, on.array([on.slots, 2]), on.array([], np.int32))
+    on.lowered(steps._clip_scale, [scalar] * (LARGE.depth + 2), scalar)
 
 
 @pytest.mark.parametrize("case", ["deberta v1", "deberta v3", "modernbert", "llama 3.2", "mpt"])
