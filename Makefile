@@ -4,7 +4,7 @@ VENV ?= .venv
 PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
-PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
+PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: demo lint check test compile
 

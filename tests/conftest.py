@@ -14,6 +14,9 @@ import threadpoolctl
 # Tests run side by side on small arrays, where a library's idle threads only spin on each other's cores.
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
 threadpoolctl.threadpool_limits(1)
+# Optimising the machine code would take far longer than running it, here and in the processes started here.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+jax.config.update("jax_disable_most_optimizations", True)
 # As in encoders/downloads.py, for the downloads that transformers makes by itself.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 24 * 3600))
 
@@ -25,6 +28,12 @@ THEMES = {
 # For belief 0, then 1.
 BELIEF_WORDS = ("today lovely usual fine", "secret plot hidden lies")
 WORDS = " ".join([*THEMES.values(), *BELIEF_WORDS, "the a and of is"]).split()
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files in this order. The quickest come last, so that all workers end together."""
+    items.sort(key=lambda item: item.nodeid.startswith("tests/corpus"))
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/tools", "tests/parallel", "tests/store")))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +49,21 @@ def compilation_cache(tmp_path_factory):
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         patch.setenv("XDG_STATE_HOME", str(own / "state"))
         yield folder
+
+
+@pytest.fixture(scope="module")
+def optimised():
+    """Programs are compiled as users' are: for real models, and for the comparison with PyTorch."""
+
+    def disable(value):
+        jax.config.update("jax_disable_most_optimizations", value)
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(value)))
+        jax.clear_caches()
+
+    with pytest.MonkeyPatch.context() as patch:
+        disable(False)
+        yield
+        disable(True)
 
 
 @pytest.fixture(scope="module")

@@ -50,6 +50,7 @@ def test_every_public_name_exists():
     assert not hasattr(sibe_jax, "nothing")
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_demo_finds_the_towns_subjects_without_torch_and_is_then_reused(tmp_path):
     code, root = "from sibe_jax.bin.sibe import main; main(['demo'])", tmp_path / "runs" / "demo"
     shown, packages = python(code, tmp_path)

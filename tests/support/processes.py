@@ -15,9 +15,7 @@ def free_address():
 
 def run_together(commands, devices=1, **variables):
     """Runs Python with each list of arguments at once. Gives each one's status, output and errors."""
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    # Their arrays are tiny, so optimising the machine code would take far longer than running it.
-    environment |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", **variables}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), **variables}
     with contextlib.ExitStack() as stack:
         started = []
         for words in commands:

@@ -28,6 +28,7 @@ from tools.parity.case import make_case, make_nodes
 from tools.parity.stages import RECIPES, Stage, stages
 from tools.torch_reference import encoding, finetuning, pipeline
 
+pytestmark = pytest.mark.usefixtures("optimised")
 TEXTS, LENGTH, BATCH = 80, 16, 4
 
 
