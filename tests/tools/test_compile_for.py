@@ -61,4 +61,4 @@ def test_every_program_compiles_for_two_hosts_of_h100s(tmp_path):
     # A twelfth of RoBERTa-large's 80 GB, and no matrix of attention's scores.
     assert 4 < float(rows["encode"]["GB moved"]) < 80 / 12
     encode = (tmp_path / "encode-2x4.hlo").read_text()
-    assert "triton" in encode and "512,512]" not in encode
+    assert "mosaic_gpu" in encode and "512,512]" not in encode
