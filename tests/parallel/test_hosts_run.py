@@ -109,7 +109,8 @@ def test_two_hosts_give_one_hosts_results(folder):
 def test_only_the_first_host_writes_and_reports(two):
     writer, other = two
     assert any(path.endswith("metrics.json") for path in watched(writer)["changed"])
-    assert watched(other)["changed"] == []
+    # Each host writes its own shards of a checkpoint.
+    assert [path for path in watched(other)["changed"] if ".orbax-checkpoint-tmp" not in path] == []
     assert "archetype" in writer.lower()
     assert "archetype" not in other.lower()
 
