@@ -72,7 +72,7 @@ def random_head(case: Case, size: int, random: np.random.Generator) -> list[floa
     drawn, rest = np.split(random.permutation(len(case.truth)), [size])
     vectors, truth = unit_rows(case.corpus.vectors), case.truth
     settings = [(1, "balanced"), (10, "balanced"), (100, None)] if truth[drawn].any() else []
-    heads = [LogisticRegression(C=c, class_weight=weights, max_iter=1000) for c, weights in settings]
+    heads = [LogisticRegression(alpha=1 / c, class_weight=weights, max_iter=1000) for c, weights in settings]
     flagged = [head.fit(vectors[drawn], truth[drawn]).predict(vectors[rest]) for head in heads]
     return [matthews_corrcoef(truth[rest], each) for each in flagged] or [0, 0, 0]
 
@@ -90,7 +90,9 @@ def cases(sources: dict[str, Source]) -> dict[str, Case]:
         others = [source for source in sources.values() if not any(source is part for part in parts)]
         opinions = [train(others, shipped.encoder, shipped.cues).probabilities(texts, vectors)]
         if labelled:
-            own = LogisticRegression(C=10, max_iter=1000).fit(unit_rows(labelled.vectors), labelled.labels)
+            own = LogisticRegression(alpha=0.1, max_iter=1000).fit(
+                unit_rows(labelled.vectors), labelled.labels
+            )
             opinions.append(own.predict_proba(unit_rows(vectors))[:, 1])
         archetypes = KMeans(_ARCHETYPES, n_init=1, random_state=0).fit_predict(unit_rows(vectors))
         return Case(Readings(texts, vectors, np.column_stack(opinions)), truth, archetypes.astype(np.int64))

@@ -47,9 +47,9 @@ def _read(path: str, **options: Any) -> Rows:
 
 def _subset(rows: Rows, groups: int, random: np.random.Generator) -> Rows:
     """Some groups, each thinned to 15-100% of its size, and one of its stances to 5, 20 or 100%."""
-    chosen = random.permutation(np.unique([row["group"] for row in rows]))[:groups]
+    chosen = random.permutation(sorted({row["group"] for row in rows}))[:groups]
     keep: dict[str, Float[np.ndarray, " 2"]] = {
-        str(group): random.uniform(0.15, 1) * random.permutation([1, random.choice([0.05, 0.2, 1])])
+        str(group): random.uniform(0.15, 1) * random.permutation(np.r_[1, random.choice([0.05, 0.2, 1])])
         for group in chosen
     }
     return [

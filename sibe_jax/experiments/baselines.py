@@ -79,7 +79,15 @@ def bertopic(points: Points, texts: list[str], k: int, config: Config) -> Iterat
         # Any other language keeps non-English letters in keywords.
         language="multilingual",
         top_n_words=config.cluster.keywords,
-        umap_model=UMAP(15, 5, metric="cosine", min_dist=0.0, random_state=config.seed, n_jobs=1),
+        umap_model=UMAP(
+            15,
+            5,
+            metric="cosine",
+            min_dist=0.0,
+            random_state=config.seed,
+            n_jobs=1,
+            compatibility_layout=True,
+        ),
         vectorizer_model=CountVectorizer(stop_words="english"),
     )
 

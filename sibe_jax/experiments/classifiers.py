@@ -57,5 +57,5 @@ def fit_floor(texts: Sequence[str], labels: Int[np.ndarray, " texts"]) -> Any:
 
     words = TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True)
     letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    regression = LogisticRegression(C=10, class_weight="balanced", max_iter=1000)
+    regression = LogisticRegression(alpha=0.1, class_weight="balanced", max_iter=1000)
     return make_pipeline(make_union(words, letters), regression).fit(texts, labels)

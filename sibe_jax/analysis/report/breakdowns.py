@@ -109,7 +109,7 @@ def by_period(messages: Messages, k: int) -> Periods | None:
     months = (last.astype("datetime64[M]") - first.astype("datetime64[M]")).astype(int) + 1
     unit = "day" if months < _FEWEST_MONTHS else "month" if months <= _MOST_MONTHS else "year"
     kind = f"datetime64[{unit[0].upper()}]"
-    period, day = np.ones((), kind.replace("datetime", "timedelta")), np.timedelta64(1, "D")
+    period, day = np.int64(1).astype(kind.replace("datetime", "timedelta")), np.timedelta64(1, "D")
     periods = np.arange(first.astype(kind), last.astype(kind) + period, period)
     groups = np.where(dated, (messages.days.astype(kind) - periods[0]).astype(np.int64), -1)
     partial = (periods < first) | (periods + period > last + day)

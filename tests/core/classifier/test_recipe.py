@@ -44,7 +44,7 @@ def overconfident(count):
 
 def test_calibration_is_logistic_regression_on_the_log_odds():
     labels, logits = overconfident(20_000)
-    expected = LogisticRegression(C=np.inf).fit(np.diff(logits), labels)
+    expected = LogisticRegression(alpha=0).fit(np.diff(logits), labels)
     assert_allclose(
         fit_calibration(labels, logits), [expected.coef_[0, 0], expected.intercept_[0]], atol=2e-3
     )
@@ -59,7 +59,7 @@ def test_two_texts_cannot_turn_a_classifier_round():
 def test_calibration_error_matches_scikit_learns_curve():
     labels, logits = overconfident(2000)
     probabilities = 1 / (1 + np.exp(-np.diff(logits)[:, 0]))
-    found, said = calibration_curve(labels, probabilities, n_bins=10)
+    found, said = calibration_curve(labels, probabilities, n_bins=10, strategy="uniform")
     weights = np.histogram(probabilities, 10, (0, 1))[0]
     assert calibration_error(labels, probabilities) == pytest.approx(
         np.average(abs(found - said), 0, weights)

@@ -29,7 +29,7 @@ def run(
     rows, width, heads, depth = results[0].shape
     dtype = results[0].dtype
     swizzle = gpu.find_swizzle(8 * depth * dtype.itemsize)
-    transforms = gpu.TilingTransform((8, swizzle // dtype.itemsize)), gpu.SwizzleTransform(swizzle)
+    transforms = gpu.TilingTransform((8, swizzle // dtype.itemsize)), gpu.SwizzleTransform(swizzle)  # type: ignore[abstract]
 
     def tiles_for(arrays: list) -> list:
         return [
