@@ -119,8 +119,9 @@ def _as_numbers(values: Any, name: str) -> np.ndarray:
         values = values.toarray()
     try:
         array = np.asarray(values)
-        # Objects may be numbers, and bfloat16 is of no kind that NumPy knows.
-        array = array.astype(np.float64) if array.dtype.kind in "OV" else array
+        # Objects may be numbers or a data frame's cells of vectors. NumPy knows no kind for bfloat16.
+        if array.dtype.kind in "OV":
+            array = np.array(list(array) if array.ndim else array, np.float64)
     except (TypeError, ValueError):
         raise InputError(f"The {name} must be an array of numbers, with rows of one length.") from None
     if array.dtype.kind not in "biuf":

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 import torch
 from flax import nnx
@@ -66,6 +67,7 @@ def test_the_form_of_the_arrays_changes_nothing(synthetic, plain):
     x, y = synthetic.vectors, synthetic.beliefs
     forms = (
         (x.tolist(), y == 1),
+        (pd.Series(list(x)), pd.Series(y, dtype="boolean")),
         (torch.tensor(x, requires_grad=True), 0.2 + 0.7 * y),
         (jnp.array(x) * 2.0**70, y),
     )
