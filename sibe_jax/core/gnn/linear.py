@@ -5,7 +5,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from sibe_jax.parallel.precision import contract
+from sibe_jax.parallel.precision import matmul_t
 
 
 class HostRngs(nnx.Rngs):
@@ -43,5 +43,5 @@ class Linear(nnx.Module):
 def affine(
     x: Float[Array, "nodes inputs"], weight: nnx.Param, bias: nnx.Param | None
 ) -> Float[Array, "nodes outputs"]:
-    y = contract("ni,oi->no", x, weight[...])
+    y = matmul_t(x, weight[...], x.dtype)
     return y if bias is None else y + bias[...]

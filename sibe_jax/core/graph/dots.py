@@ -55,8 +55,14 @@ def _backward(
 ) -> tuple[None, Table]:
     """Adds into one table in place, where differentiating the loop would make a table for each piece."""
     senders, table = kept
-    received = map_rows(_received, (senders, cotangent), table)
-    return None, received + sum_rows(_add_sent, jnp.zeros_like(table), (senders, cotangent, table))
+    zeros = jnp.zeros_like(table)
+
+    def gradient() -> Table:
+        received = map_rows(_received, (senders, cotangent), table)
+        return received + sum_rows(_add_sent, zeros, (senders, cotangent, table))
+
+    # A loss of weight 0 sends nothing back. On an accelerator, the choice would cost more than it saves.
+    return None, gradient() if accelerated() else jax.lax.cond(cotangent.any(), gradient, lambda: zeros)
 
 
 neighbour_dots.defvjp(lambda *arguments: (neighbour_dots(*arguments), arguments[:2]), _backward)
