@@ -13,7 +13,7 @@ from sibe_jax.corpus.options import DEFAULT_OPTIONS
 from sibe_jax.errors import InputError
 from sibe_jax.pipeline import opening
 from sibe_jax.pipeline.commands import Paths
-from sibe_jax.pipeline.output_files import read_for_output
+from sibe_jax.pipeline.output_files import note_written, read_for_output
 from sibe_jax.stages.assign import Assigner
 from sibe_jax.store.rows import rows_of, write_csv
 from sibe_jax.study.choices import Recipe
@@ -71,6 +71,7 @@ def _write(output: Path, table: pa.Table, judged: Judged, added: dict[str, Any])
     columns["chat"] = table["chat"].to_pylist()
     columns["familiar"] = familiar.tolist()
     write_csv(output, list(columns), rows_of(columns))
+    note_written(output)
     written = f"Wrote {len(table)} messages to {output}"
     if unfamiliar := int((~familiar & ~unknown).sum()):
         written += f"\nFor {unfamiliar}, belief is provisional: the classifier wasn't tested on such texts."

@@ -1,12 +1,16 @@
 """For the commands that read messages and write one CSV file."""
 
+import contextlib
 import csv
 from collections.abc import Sequence
 from pathlib import Path
 
+import platformdirs
+
 from sibe_jax.corpus import Corpus, ReadOptions, list_files, read_corpus
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import log_reading
+from sibe_jax.store.disk import file_digest, key_of
 
 # All that `classify` and `assign` write, the first four always and in this order.
 LABEL_COLUMNS = ("id", "text", "belief_prob", "belief", "archetype", "margin", "name", "chat", "familiar")
@@ -31,8 +35,21 @@ def read_for_output(inputs: Sequence[str | Path], output: Path, options: ReadOpt
     return corpus
 
 
+def note_written(output: Path) -> None:
+    """Keeps the file's digest in the user's own folder, so that any later edit to it shows."""
+    with contextlib.suppress(OSError):
+        _note_of(output).parent.mkdir(parents=True, exist_ok=True)
+        _note_of(output).write_text(file_digest(output))
+
+
+def _note_of(output: Path) -> Path:
+    return platformdirs.user_state_path("sibe-jax") / "outputs" / key_of(str(output.resolve()))
+
+
 def _is_untouched_output(path: Path) -> bool:
-    """It has our columns alone, and no one has corrected a label or a name in it."""
+    """Without a note, as on another machine: it has our columns alone, and no label or name was corrected."""
+    if _note_of(path).exists():
+        return _note_of(path).read_text() == file_digest(path)
     csv.field_size_limit(2**31 - 1)
     names: dict[str | None, str | None] = {}
     with path.open(encoding="utf-8", newline="") as file:
