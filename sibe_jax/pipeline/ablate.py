@@ -57,6 +57,8 @@ def ablate(
         study.config = study.config.model_copy(update=kept)
         variants = {name: TABLES[name](base) for name in tables}
         variants |= {"grid": grid_variants(base, grid)} if grid else {}
+        if "vectors" in study.kept and len({x.config.embed.model for x in variants.get("grid", ())}) > 1:
+            raise InputError("This workdir has your own vectors, so --grid can't compare encoders in it.")
         rows = {name: [_row(each, base.seed, seeds) for each in table] for name, table in variants.items()}
         runs = list(dict.fromkeys(run for table in rows.values() for _, its in table for run in its.values()))
         if any(run.config.long_texts != before.config.long_texts for run in runs):

@@ -129,17 +129,28 @@ def test_new_messages_are_assigned_by_their_own_vectors_in_a_read_only_workdir(
     assert sorted(workdir.rglob("*")) == before
 
 
-def test_an_output_replaces_only_an_unedited_one(workdir, inputs, tmp_path):
+def test_an_output_replaces_only_an_unedited_one(workdir, inputs, tmp_path, monkeypatch):
     flags = {"workdir": workdir, "input": inputs["input"], "output": (output := tmp_path / "out.csv")}
     for _ in range(2):
         sibe("assign", **flags)
     ours = output.read_text()
+    output.write_text(ours.replace("ferry", "FERRY", 1))
+    with pytest.raises(SystemExit, match="may hold someone's work"):
+        sibe("assign", **flags)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
     added_column, corrected = ours.replace("\n", ",notes\n", 1), ours.replace(",0.0,0,", ",0.0,1,", 1)
     for theirs in ("item,text,conspiratorial\nm1,ferry,1\n", added_column, corrected):
         output.write_text(theirs)
         with pytest.raises(SystemExit, match="may hold someone's work"):
             sibe("assign", **flags)
         assert output.read_text() == theirs
+    output.write_text(ours)
+    sibe("assign", **flags)
+
+
+def test_a_grid_of_encoders_is_refused_beside_a_users_vectors(workdir):
+    with pytest.raises(SystemExit, match="your own vectors"):
+        sibe("ablate", workdir=workdir, grid="embed.model=one,other")
 
 
 def test_an_edit_to_a_config_file_reruns_what_it_affects(workdir, tmp_path, capsys):
