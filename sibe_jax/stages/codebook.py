@@ -40,7 +40,7 @@ class Frame:
         return cls(files.load_node_texts(corpus), copies, load_labels(study).astype(np.int64))
 
     def identity(self) -> str:
-        """Of the content, so that it outlasts a new order of rows or a new version of Parquet."""
+        """Returns a digest of the content, which outlasts a new order of rows or version of Parquet."""
         digest = hashlib.sha256(self.copies.astype("<i8").tobytes())
         for text in self.texts:
             digest.update(text.encode() + b"\n")
@@ -78,6 +78,8 @@ class Coded:
 
 
 class Codebook:
+    """A workdir's sheets and answers, as they apply to one study's corpus."""
+
     def __init__(self, study: Study) -> None:
         workdir, frame = study.workdir, Frame.load(study)
         self.workdir, self.frame, self._corpus = workdir, frame, frame.identity()

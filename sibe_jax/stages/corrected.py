@@ -16,6 +16,8 @@ from sibe_jax.study.study import Study
 
 
 class Corrections:
+    """`belief` and `fit` estimate each question's shares, or are None where nobody has answered it."""
+
     def __init__(self, study: Study, book: Codebook, text_of: Int[np.ndarray, " messages"]) -> None:
         """`text_of` is for the messages that have an archetype."""
         self._book, self._text_of = book, text_of
@@ -42,6 +44,7 @@ class Corrections:
             sample = {
                 "texts": len(belief.texts),
                 "positives": int((belief.verdicts == 1).sum()),
+                "coders": int(belief.is_person.sum()),
                 "model_labelled": int(belief.is_model_labelled.sum()),
                 "models": belief.models,
                 **self._test_labels(self.belief),
@@ -64,28 +67,8 @@ class Corrections:
         positives = messages * np.nan_to_num(shares.share)
         return {"confusion": [(messages - positives).tolist(), positives.tolist()]}
 
-    def note(self, source: str) -> str:
-        """How the corrected shares were found."""
-        belief = self._belief
-        people, by_model = int(belief.is_person.sum()), int(belief.is_model_labelled.sum())
-        note = f"The share is estimated from a random sample of {len(belief.texts):,} texts, "
-        if by_model:
-            note += f"{'all' if by_model == len(belief.texts) else f'{by_model:,}'} of them model-labelled"
-            note += f" by {' and '.join(belief.models)}"
-        else:
-            note += f"coded by {'one coder' if people == 1 else f'{people} coders'}"
-        truth = (
-            "the model's labels as true, which they may not be"
-            if by_model
-            else "the coders' majority as true"
-        )
-        return (
-            f"{note}, and counts every copy of a text. Its 95% interval covers sampling error, whatever the"
-            f" {source}'s errors are. It takes {truth}."
-        )
-
     def remarks(self) -> str:
-        """On fit, and on answers that no longer count."""
+        """Returns the sentences that the note adds on fit, and on answers that no longer count."""
         note = ""
         if self.fit:
             note += " Fit is the share of messages that coders would say fit their archetype."

@@ -31,13 +31,13 @@ _DOUBT_OF_COLUMN = 0.1
 
 
 def teach(study: Study, texts: list[str], answers: Float[np.ndarray, " texts"], models: list[str]) -> None:
-    """From now on the workdir's beliefs are learned from these answers, or with none are its classifier's."""
+    """Records the answers that beliefs are learned from. With no `texts`, the first beliefs return."""
     by_text = zip(files.fingerprints(texts).tolist(), answers.tolist(), strict=True)
     study.workdir.write(_RECORD, {"answers": list(map(list, by_text)), "labelling_models": models})
 
 
 def learned_of(study: Study) -> Result | None:
-    """None before `sibe learn`, and for a corpus that has too few of the texts that were coded."""
+    """Returns the stage's result, or None before `sibe learn` or where too few coded texts are left."""
     if not (study.workdir.read(_RECORD) or {}).get("answers"):
         return None
     return result if (result := study[LEARNED]).facts["answers"] >= FEWEST_ANSWERS else None
@@ -51,7 +51,7 @@ def load_beliefs(study: Study) -> Judged:
 
 
 def belief_source(study: Study) -> str:
-    """Of the beliefs that the outputs show: "classifier" or "column"."""
+    """Returns where the outputs' beliefs come from: "classifier" or "column"."""
     return "classifier" if learned_of(study) else study[BELIEFS].facts["source"]
 
 
@@ -72,7 +72,7 @@ def held_out(study: Study, coded: Int[np.ndarray, " coded"]) -> Float[np.ndarray
 
 
 def best_guess(study: Study, coded: Int[np.ndarray, " coded"]) -> Float[np.ndarray, " nodes"]:
-    """What a sample is drawn by: as `held_out`, from every classifier at hand."""
+    """Returns the probabilities that a sample is drawn by. None was learned from its own text's answer."""
     if learned := learned_of(study):
         return np.load(learned / _HELD_OUT)
     opinions = list(_opinions(study, coded).values())
@@ -123,12 +123,9 @@ def _build(study: Study, out: Path) -> Facts:
     probabilities, familiar = np.load(study[BELIEFS] / files.BELIEFS), load_familiar(study)
     probabilities[: len(texts)] = np.where(values % 1 == 0, values, learned.probabilities)
     familiar[: len(texts)] |= region.holds(vectors)
-    for name, array in {
-        files.BELIEFS: probabilities,
-        _FAMILIAR: familiar,
-        _HELD_OUT: learned.held_out,
-    }.items():
-        np.save(out / name, array)
+    np.save(out / files.BELIEFS, probabilities)
+    np.save(out / _FAMILIAR, familiar)
+    np.save(out / _HELD_OUT, learned.held_out)
     files.save_arrays(out / _HEAD, learned.head.to_arrays())
     files.save_arrays(out / _REGION, vars(region))
     return {

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
+from sibe_jax.analysis.findings.notes import share_note
 from sibe_jax.analysis.findings.shares import ClassifierShares, Estimator, LabelShares, total
 from sibe_jax.core.classifier.labels import VALIDATION_FILE, labels_of, positive_column
 from sibe_jax.core.encoders.hub import find_checkpoint
@@ -29,12 +30,6 @@ if TYPE_CHECKING:
 
 Confusion = list[list[int]]
 Row = dict[str, Any]
-_ADVICE = " For corrected shares, have people code a sample: see `sibe sample`."
-_UNCORRECTED = "The share is the classifier's: that of the messages it flags, not corrected for its errors."
-_MODEL_LABELLED = (
-    f"{_UNCORRECTED} It was trained on model-labelled texts, so its errors against people's judgement are"
-    " unknown, and no range can be given."
-)
 
 
 class Evidence(NamedTuple):
@@ -49,6 +44,7 @@ class Evidence(NamedTuple):
 
 
 def evidence_of(study: Study) -> Evidence:
+    """Returns the coded sample's estimator if there are answers, and otherwise that of the labels."""
     index, judged, source = files.load_index(corpus_of(study)), load_beliefs(study), belief_source(study)
     placed = index.text_of < index.nodes
     text_of = index.text_of[placed]
@@ -61,13 +57,11 @@ def evidence_of(study: Study) -> Evidence:
         if corrections.belief:
             return Evidence(archetypes, familiar, corrections, corrections.belief, "coded")
     labels = labels_of(index.message_beliefs(judged.probabilities, source == "column"))[placed]
-    estimator: Estimator
-    estimator = labelled = LabelShares(
-        labels, text_of, None if index.authors is None else index.authors[placed]
-    )
-    if source == "classifier":
-        estimator = ClassifierShares(labelled, archetypes, familiar, _validation(study)["validation"])
-    return Evidence(archetypes, familiar, corrections, estimator, source)
+    labelled = LabelShares(labels, text_of, None if index.authors is None else index.authors[placed])
+    if source == "column":
+        return Evidence(archetypes, familiar, corrections, labelled, source)
+    flagged = ClassifierShares(labelled, archetypes, familiar, _validation(study)["validation"])
+    return Evidence(archetypes, familiar, corrections, flagged, source)
 
 
 def _key(study: Study) -> tuple:
@@ -92,7 +86,7 @@ def _build(study: Study, out: Path) -> Facts:
         **_validation(study),
         **(corrections.facts(source) if corrections else {"sample": None, "agreement": None}),
     }
-    facts["note"] = _note(facts, corrections) + (corrections.remarks() if corrections else "")
+    facts["note"] = share_note(facts) + (corrections.remarks() if corrections else "")
     table = [{**row, "basis": "not measured" if row["share"] is None else evidence.basis} for row in rows]
     write_csv(out / "prevalence.csv", columns_of(table), table)
     return facts
@@ -155,45 +149,6 @@ def measured_error(study: Study) -> tuple[Confusion | None, list[str]]:
         raise InputError(f"{path} is damaged: restore it, or delete it to go on with no measured error.")
     positive = positive_column(checkpoint, study.positive_label)
     return (confusion if positive else np.flip(confusion)).tolist(), models
-
-
-def _note(facts: Facts, corrections: "Corrections | None") -> str:
-    missing, archetypes = facts["not_measured"], len(facts["rows"]) - 1
-    if corrections and corrections.belief:
-        unknown = f" Archetypes with no coded text ({missing}) are not measured." * bool(missing)
-        return corrections.note(facts["source"]) + unknown
-    if facts["source"] == "column":
-        return (
-            "The share is that of the messages which the belief column marks, with a 95% binomial (Wilson)"
-            " interval. The interval takes the column's labels as true, and is wider where many messages are"
-            " copies of one text or come from few authors."
-        )
-    if missing == archetypes:
-        return (
-            "No share is measured: the classifier has not been tested on messages like these. What it flags"
-            f" is provisional, and may be far off.{_ADVICE}"
-        )
-    note = _error_note(facts)
-    if missing:
-        note += (
-            f" In {missing} of the {archetypes} archetypes most messages are unlike those that it was tested"
-            " on. These are not measured, and their flags count in no other share."
-        )
-    return note + _ADVICE
-
-
-def _error_note(facts: Facts) -> str:
-    if "model_labelled" in facts:
-        return _MODEL_LABELLED
-    if facts["validation"] is None:
-        return f"{_UNCORRECTED} This classifier came with no measured error, so no range can be given."
-    (true_0, false_1), (false_0, true_1) = facts["validation"]
-    return (
-        f"{_UNCORRECTED} In validation it flagged {false_1} of {true_0 + false_1} other texts, and missed"
-        f" {false_0} of {false_0 + true_1} conspiratorial ones. The range holds the true share if it errs no"
-        " more often on the archetype's familiar messages than those counts allow (their 95% limits),"
-        " whatever the unfamiliar ones are. It may err more on some subjects."
-    )
 
 
 PREVALENCE = Stage(

@@ -14,7 +14,7 @@ _NEGLIGIBLE = 0.01
 
 
 def expected_gain(gain_from_last_half: float, coded: int, more: int) -> float:
-    """In MCC, from `more` answers."""
+    """Returns the MCC that `more` answers should add, going by what the last half of the `coded` added."""
     return _FALLING_OFF * max(gain_from_last_half, 0) * math.log2(1 + more / coded)
 
 

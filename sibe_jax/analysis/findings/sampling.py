@@ -98,7 +98,10 @@ def _systematic(
 def chances(
     rounds: Sequence[Round], answered: Sequence[Bool[np.ndarray, " rows"]], copies: Int[np.ndarray, " texts"]
 ) -> Float[np.ndarray, " texts"]:
-    """Of being drawn and answered in any round. Blank rows count as missing at random in their archetype."""
+    """Returns each text's chance of having been drawn and answered in any round.
+
+    Blank rows count as missing at random in their archetype.
+    """
     missed = np.ones(len(copies))
     for each, its_answers in zip(rounds, answered, strict=True):
         archetypes = each.archetypes

@@ -26,7 +26,7 @@ class Shares(NamedTuple):
     coded: Int[np.ndarray, " groups"]
 
     def rows(self) -> list[dict[str, Any]]:
-        """With None for NaN."""
+        """Returns a dict for each group, with None for NaN."""
         rows = zip(*(column.tolist() for column in self), strict=True)
         return [
             {name: None if math.isnan(x) else x for name, x in zip(self._fields, row, strict=True)}

@@ -122,7 +122,10 @@ def read_rows(
     copy: Path | None = None,
     encoding: str | None = None,
 ) -> Iterator[Row]:
-    """Of a table with a column `key`. A `copy` is read in the file's place."""
+    """Yields the rows of a table that has a column `key`. If it has none, the error ends with `fix`.
+
+    A `copy` is read in the file's place.
+    """
     reader = read_xlsx if path.suffix.lower() == ".xlsx" else read_delimited
     try:
         for record in reader(copy or path, ReadOptions(text_column=key, sheet=sheet, encoding=encoding)):

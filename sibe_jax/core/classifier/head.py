@@ -125,7 +125,10 @@ class Learned(NamedTuple):
 def learn(
     corpus: Readings, coded: Int[np.ndarray, " coded"], answers: Float[np.ndarray, " coded"]
 ) -> Learned:
-    """`coded` are places in the corpus. An answer is 1, 0, or 0.5 for a tie."""
+    """Fits a head to the `answers`, and labels the whole corpus with it.
+
+    `coded` are the answered texts' rows in the corpus. An answer is 1, 0, or 0.5 for a tie.
+    """
     sample = corpus.take(np.random.default_rng(0).permutation(len(corpus.texts))[:_TEXTS_SURVEYED])
     features = Features.of(sample)
     contexts = _contexts(features, sample)
