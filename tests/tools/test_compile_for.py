@@ -51,6 +51,7 @@ def test_a_wrong_flag_is_named(flag, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("jax_cuda13_plugin"), reason="`make compile` runs this")
+@pytest.mark.usefixtures("optimised")
 def test_every_program_compiles_for_two_hosts_of_h100s(tmp_path):
     flags = "--device=h100", f"--output={tmp_path}", "--layers=2", "--messages=2000", "--layouts=2x4"
     outputs_of([[Path(compile_for.__file__), *flags]])
