@@ -222,3 +222,17 @@ class Command:
         return Arguments(
             values, {name.removeprefix("config."): _at_home(values[name].value) for name in overrides}
         )
+
+
+def stage_command(stage: str, about: str | None, *own_flags: str) -> Command:
+    """The command that runs one stage, after any before it that is out of date."""
+
+    def act(given: Arguments) -> str:
+        from sibe_jax.pipeline import commands
+
+        return commands.stage(
+            stage, given.workdir, given.recipe, given.classifier, given.positive_label, given.embeddings
+        )
+
+    shared = ("config", "reset", "rerun", "embeddings", "classifier", "positive_label")
+    return Command(about, act, ["workdir"], [*own_flags, *shared, *HOSTS])

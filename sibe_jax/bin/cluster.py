@@ -6,35 +6,9 @@ It never reads the input again or retrains the classifier.
 Example: sibe cluster --workdir=runs/first --config.cluster.k_max=12
 """
 
-from sibe_jax.bin._command import HOSTS, Arguments, Command
+from sibe_jax.bin._command import stage_command
 
-
-def _act(flags: Arguments) -> str:
-    from sibe_jax.pipeline import commands
-
-    return commands.stage(
-        "cluster", flags.workdir, flags.recipe, flags.classifier, flags.positive_label, flags.embeddings
-    )
-
-
-COMMAND = Command(
-    __doc__,
-    _act,
-    ["workdir"],
-    [
-        "k",
-        "config",
-        "reset",
-        "rerun",
-        "embeddings",
-        "classifier",
-        "positive_label",
-        "no_text",
-        "lexicon",
-        "encoding",
-        *HOSTS,
-    ],
-)
+COMMAND = stage_command("cluster", __doc__, "k", "no_text", "lexicon", "encoding")
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -6,23 +6,9 @@ It never reads the input again or retrains the classifier.
 Example: sibe embed --workdir=runs/first --config.embed.feature_weight=0.2
 """
 
-from sibe_jax.bin._command import HOSTS, Arguments, Command
+from sibe_jax.bin._command import stage_command
 
-
-def _act(flags: Arguments) -> str:
-    from sibe_jax.pipeline import commands
-
-    return commands.stage(
-        "embed", flags.workdir, flags.recipe, flags.classifier, flags.positive_label, flags.embeddings
-    )
-
-
-COMMAND = Command(
-    __doc__,
-    _act,
-    ["workdir"],
-    ["config", "reset", "rerun", "embeddings", "classifier", "positive_label", *HOSTS],
-)
+COMMAND = stage_command("embed", __doc__)
 
 if __name__ == "__main__":
     COMMAND.main()
