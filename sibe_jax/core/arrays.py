@@ -15,6 +15,7 @@ from sibe_jax.core.features.enrich import own_vectors
 from sibe_jax.core.fit import Fit, check
 from sibe_jax.core.gnn.layers import Layer
 from sibe_jax.core.gnn.objective import Loss
+from sibe_jax.core.vectors import first_equal_rows
 from sibe_jax.errors import InputError
 from sibe_jax.settings import Config, load_config
 
@@ -67,7 +68,7 @@ def fit(
         config, layer = config.override({"gnn.layer": layer}), None
     rows = as_vectors(vectors)
     probabilities = _as_beliefs(beliefs, len(rows))
-    first, node_of = _distinct(rows)
+    first, node_of = np.unique(first_equal_rows(rows), return_inverse=True)
     if len(first) <= config.cluster.k_min:
         raise InputError(
             f"{config.cluster.k_min + 1} or more distinct vectors are needed; there are {len(first)}."
@@ -127,13 +128,3 @@ def _as_numbers(values: Any, name: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise InputError(f"The {name} must be real numbers, not {array.dtype}.")
     return array
-
-
-def _distinct(
-    rows: Real[np.ndarray, "rows width"],
-) -> tuple[Int[np.ndarray, " nodes"], Int[np.ndarray, " rows"]]:
-    """Returns the first of each set of equal rows, in order, and each row's place among those."""
-    # Rows sort far quicker as bytes. Adding 0 turns -0 into 0.
-    keys = np.add(rows, 0, order="C")
-    _, first, inverse = np.unique(keys.view(f"V{keys.shape[1] * keys.itemsize}").ravel(), True, True)
-    return np.unique(first[inverse], return_inverse=True)

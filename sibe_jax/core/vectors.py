@@ -1,7 +1,7 @@
 """Small operations on rows of vectors, on the host."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Real
 from scipy import sparse
 
 from sibe_jax.parallel.threads import slices
@@ -16,6 +16,13 @@ def in_parts(count: int) -> list[slice]:
 
 def unit_rows(x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows width"]:
     return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+
+
+def first_equal_rows(points: Real[np.ndarray, "points width"]) -> Int[np.ndarray, " points"]:
+    """The first row that equals each row. Rows sort far quicker as bytes; adding 0 turns -0 into 0."""
+    rows = np.add(points, 0, order="C").view(f"V{points.shape[1] * points.itemsize}").ravel()
+    _, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
+    return first[inverse]
 
 
 def gram(x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "width width"]:

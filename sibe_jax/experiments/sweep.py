@@ -15,7 +15,7 @@ from sibe_jax.analysis.scoring.scores import Scorer, Scores, Undefined
 from sibe_jax.core.archetypes.hierarchy import Labels
 from sibe_jax.core.fit import Fit
 from sibe_jax.core.gnn.problem import PROBLEM_SETTINGS
-from sibe_jax.core.gnn.train import Diverged
+from sibe_jax.core.gnn.train import Diverged, Trained
 from sibe_jax.parallel import hosts
 from sibe_jax.settings import Config
 
@@ -37,8 +37,8 @@ class Outcome:
     run: Run
     labels: Labels
     scores: Scores
-    # "persona", "belief" and "curve/NAME". Empty without a network, or if its training diverged.
-    arrays: dict[str, np.ndarray]
+    # None without a network, or if its training diverged.
+    trained: Trained | None
 
 
 def groups(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
@@ -101,15 +101,14 @@ def sweep(
 
 def _outcomes(runs: list[Run], shared: Fit, scorer: Scorer) -> list[Outcome]:
     """Trains once, and then clusters and scores each run."""
-    points, arrays, of_spaces = None if runs[0].network else shared.vectors, {}, {}
+    points, trained, of_spaces = None if runs[0].network else shared.vectors, None, {}
     fit = shared.variant(runs[0].config, points)
     if runs[0].network:
         try:
-            arrays = {"persona": fit.persona, "belief": fit.belief}
+            trained = fit.trained
         except Diverged as error:
             unclustered = np.zeros(len(fit.vectors), np.int64)
-            return [Outcome(run, unclustered, {"k": Undefined(str(error))}, {}) for run in runs]
-        arrays |= {f"curve/{name}": curve for name, curve in fit.curves.items()}
+            return [Outcome(run, unclustered, {"k": Undefined(str(error))}, None) for run in runs]
         of_spaces = scorer.leakage(scorer.space(fit.belief), "belief_space")
     own = scorer.space(fit.persona)
     of_spaces |= scorer.leakage(own, "persona")
@@ -121,5 +120,5 @@ def _outcomes(runs: list[Run], shared: Fit, scorer: Scorer) -> list[Outcome]:
             # Many settings end in the same partition.
             if (key := (labels.tobytes(), keywords)) not in scored:
                 scored[key] = scorer.partition(labels, own, keywords) | of_spaces
-            outcomes.append(Outcome(run, labels, scored[key], arrays))
+            outcomes.append(Outcome(run, labels, scored[key], trained))
     return outcomes

@@ -126,22 +126,18 @@ class _Store:
             lock.release()
 
     def _store(self, outcome: Outcome) -> None:
-        keys = self._keys[outcome.run]
+        keys, trained = self._keys[outcome.run], outcome.trained
 
         def write_training(out: Path) -> Facts:
-            for name in ("persona", "belief"):
-                np.save(out / f"{name}.npy", self._index.per_message(outcome.arrays[name], 0))
-            curves = {
-                name.removeprefix("curve/"): x
-                for name, x in outcome.arrays.items()
-                if name.startswith("curve/")
-            }
-            write_curves(out / files.LOSSES, curves)
+            assert trained is not None
+            np.save(out / "persona.npy", self._index.per_message(trained.persona, 0))
+            np.save(out / "belief.npy", self._index.per_message(trained.belief, 0))
+            write_curves(out / files.LOSSES, trained.curves)
             return {}
 
         def write_run(out: Path) -> Facts:
             training = None
-            if outcome.arrays:
+            if trained is not None:
                 training = self._results.get(TRAINING, keys.training, write_training, self._again, quiet=True)
             np.save(out / ARCHETYPES, self._index.per_message(outcome.labels.astype(np.int16), -1))
             return {"scores": to_json(outcome.scores), "training": training and training.id}

@@ -6,11 +6,12 @@ finds it again among `tiles`, or `device` does on an accelerator.
 """
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from sibe_jax.core.archetypes.ward.clusters import Clusters, Ids
 from sibe_jax.core.archetypes.ward.neighbours import Neighbours
+from sibe_jax.core.vectors import first_equal_rows
 from sibe_jax.errors import InputError
 from sibe_jax.parallel.progress import progress_bar
 from sibe_jax.parallel.threads import single_threaded_blas
@@ -29,7 +30,7 @@ def ward(points: ArrayLike) -> Float[np.ndarray, "merges 4"]:
         points = points.astype(np.float64, copy=False)
     if points.ndim != 2 or len(points) < 2 or not points.size or not np.isfinite(points).all():
         raise InputError("Ward needs a matrix of finite numbers with at least two rows.")
-    originals = _originals(points)
+    originals = first_equal_rows(points)
     is_original = originals == np.arange(len(points))
     distinct, copies = np.flatnonzero(is_original), np.flatnonzero(~is_original)
     kept, absorbed, heights = _merges(Clusters(points[distinct], np.bincount(originals)[distinct]))
@@ -38,13 +39,6 @@ def ward(points: ArrayLike) -> Float[np.ndarray, "merges 4"]:
         np.concatenate([copies, distinct[absorbed]]),
         np.concatenate([np.zeros(len(copies)), heights]),
     )
-
-
-def _originals(points: Float[np.ndarray, "points width"]) -> Int[np.ndarray, " points"]:
-    """The first row that equals each row. Rows sort far quicker as bytes; adding 0 turns -0 into 0."""
-    rows = np.add(points, 0, order="C").view(f"V{points.shape[1] * points.itemsize}").ravel()
-    _, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
-    return first[inverse]
 
 
 @single_threaded_blas()
