@@ -17,6 +17,8 @@ threadpoolctl.threadpool_limits(1)
 # Optimising the machine code would take far longer than running it, here and in the processes started here.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 jax.config.update("jax_disable_most_optimizations", True)
+# Compiling UMAP takes a minute, and its plain Python a few seconds. This must precede any import of Numba.
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 # As in encoders/downloads.py, for the downloads that transformers makes by itself.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 24 * 3600))
 

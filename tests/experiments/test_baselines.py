@@ -33,8 +33,6 @@ def workdir(synthetic, tmp_path_factory, no_report):
 
 
 def test_every_method_and_control_is_scored(workdir, tmp_path, monkeypatch):
-    # Compiling UMAP takes a minute, and a short run of its plain Python a few seconds.
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     pytest.importorskip("bertopic")
     umap = pytest.importorskip("umap")
     monkeypatch.setattr(umap, "UMAP", functools.partial(umap.UMAP, n_epochs=50))
