@@ -29,7 +29,7 @@ from sibe_jax.study.indexing import column_beliefs, index_corpus
 def load_embeddings(path: str) -> Float[np.ndarray, "rows width"]:
     try:
         embeddings = np.asarray(np.load(path), np.float32)
-    except (ValueError, TypeError, EOFError):
+    except ValueError, TypeError, EOFError:
         raise InputError(f"{path} is not a .npy file of numbers.") from None
     if embeddings.ndim != 2 or not np.isfinite(embeddings).all():
         raise InputError(f"{path} must hold a matrix of finite numbers, with one row a message.")

@@ -123,7 +123,7 @@ def _as_numbers(values: Any, name: str) -> np.ndarray:
         # Objects may be numbers or a data frame's cells of vectors. NumPy knows no kind for bfloat16.
         if array.dtype.kind in "OV":
             array = np.array(list(array) if array.ndim else array, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The {name} must be an array of numbers, with rows of one length.") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"The {name} must be real numbers, not {array.dtype}.")

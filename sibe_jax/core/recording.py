@@ -1,9 +1,7 @@
 """What a training needs of the places that keep its checkpoints and its curves. `store/` has both."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeVar
-
-Tree = TypeVar("Tree")
+from typing import Any, Protocol
 
 
 class Checkpoints(Protocol):
@@ -13,7 +11,7 @@ class Checkpoints(Protocol):
     def due(self) -> bool:
         """Whether `save` would write now."""
 
-    def restore(self, template: Tree) -> tuple[int, Tree] | None:
+    def restore[Tree](self, template: Tree) -> tuple[int, Tree] | None:
         """The last step saved, and its state in the shape of `template`."""
 
     def save(self, step: int, tree: Any, background: bool = False) -> None:

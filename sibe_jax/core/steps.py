@@ -2,9 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Once:
@@ -13,14 +11,14 @@ class Once:
     def __init__(self) -> None:
         self._lock, self._values = threading.Lock(), list[Any]()
 
-    def get(self, compute: Callable[[], T]) -> T:
+    def get[T](self, compute: Callable[[], T]) -> T:
         with self._lock:
             if not self._values:
                 self._values.append(compute())
             return self._values[0]
 
 
-class step(Generic[T]):
+class step[T]:
     """A property whose value is kept in `owner.steps[name]`, a `Once` that other owners may hold too."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:

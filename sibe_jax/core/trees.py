@@ -1,12 +1,10 @@
 """Pytrees to and from named arrays, for storing without pickles."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-
-Tree = TypeVar("Tree")
 
 
 def leaf_name(path: Any) -> str:
@@ -17,6 +15,6 @@ def named_arrays(tree: Any) -> dict[str, np.ndarray]:
     return {leaf_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def filled(template: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
+def filled[Tree](template: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
     """`template` with each leaf replaced by the array of its name."""
     return jax.device_put(jax.tree.map_with_path(lambda path, _: arrays[leaf_name(path)], template))

@@ -108,7 +108,7 @@ class DateColumn:
             date = _parse(text, self.order or "dmy")
             # Programs write the first, the last or Unix's first day for no date.
             return _time(date) if 1 < date.year < 9999 and date != _UNIX_EPOCH else UNDATED
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             self._failed += 1
             self._swapped += infer_order([text])[0] not in (None, self.order)
             self._example = self._example or f"{place}: can't read the date {quoted(text)}"
@@ -155,7 +155,7 @@ def span(flag: str, text: str, order: str | None) -> tuple[int, int]:
             is_day = start.time() == datetime.min.time() and ":" not in text
             length = relativedelta(days=1) if is_day else relativedelta(microseconds=1)
         return _time(start), _time(start + length) - 1
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InputError(
             f"{flag} is {quoted(text)}; write it like 2021, 2021-03, 2021-03-31 or 2021-03-31T18:05+01:00."
         ) from None
@@ -195,7 +195,7 @@ def _parse(text: str, order: str) -> datetime:
 def _region(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (KeyError, OSError):
+    except KeyError, OSError:
         raise ValueError(name) from None
 
 

@@ -4,10 +4,10 @@ import bz2
 import codecs
 import gzip
 import lzma
-import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
+from compression import zstd
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from io import BufferedReader, BytesIO, TextIOWrapper
@@ -16,11 +16,6 @@ from typing import Any
 
 from sibe_jax.corpus.records import Source
 from sibe_jax.errors import InputError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAX_LINE_CHARACTERS = 20_000_000
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
@@ -47,7 +42,7 @@ def format_of(path: Source | PurePath) -> str:
 def check_encoding(encoding: str | None, flag: str) -> None:
     try:
         TextIOWrapper(BytesIO(), encoding or "utf-8")
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise InputError(f"{flag} is {encoding!r}; use a name such as utf-8, utf-16 or cp1252.") from None
 
 
@@ -83,7 +78,7 @@ def open_bytes(path: Source, encoding: str | None = None) -> Iterator[BufferedRe
         raise InputError(f"{path}: can't be read ({cause}); check that it is whole and readable.") from error
 
 
-def read_lines(path: Source, encoding: str | None = None) -> Generator[str, None, None]:
+def read_lines(path: Source, encoding: str | None = None) -> Generator[str]:
     """The file's lines with their endings, decoded as `encoding` or else as UTF-8."""
     with open_bytes(path, encoding) as stream, TextIOWrapper(stream, encoding or "utf-8", newline="") as text:
         for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):

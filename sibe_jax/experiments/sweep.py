@@ -4,7 +4,6 @@ import concurrent.futures
 import dataclasses
 import queue
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 import jax
 import joblib
@@ -19,7 +18,6 @@ from sibe_jax.core.gnn.train import Diverged, Trained
 from sibe_jax.parallel import hosts
 from sibe_jax.settings import Config
 
-T = TypeVar("T")
 # Each worker holds a few distance matrices.
 _MOST_CPU_WORKERS = 4
 _MOST_NODES_AT_ONCE = 100_000
@@ -41,7 +39,7 @@ class Outcome:
     trained: Trained | None
 
 
-def groups(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
+def groups[T](items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
     """Returns the items in lists with equal keys, in the order that they came."""
     found: dict[Hashable, list[T]] = {}
     for item in items:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +13,6 @@ from jaxtyping import Shaped
 
 from sibe_jax.parallel import hosts
 
-Tree = TypeVar("Tree")
 AXIS = "devices"
 _GATHERED_BYTES = 2**30
 _as_accelerator = False
@@ -101,7 +100,7 @@ def fetch(tree: Any) -> Any:
     return jax.tree.map(one, tree)
 
 
-def paced(results: Tree) -> Tree:
+def paced[Tree](results: Tree) -> Tree:
     """For the results of a program with collectives, when many such programs follow one another.
 
     Several CPU devices share one pool of threads, and deadlock if a long queue of launches fills it.

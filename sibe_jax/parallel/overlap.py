@@ -3,19 +3,15 @@
 import collections
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
 
 from sibe_jax.parallel import hosts
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _AT_ONCE = 3
 
 
-def overlapped(
+def overlapped[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], shape_of: Callable[[Item], Hashable]
 ) -> Iterator[Result]:
     """Maps in order, and returns finished results. The programs must hold no collectives.
@@ -46,7 +42,9 @@ def overlapped(
             yield each.result()
 
 
-def _launched_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def _launched_in_order[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """Hosts that launch their shared programs in different orders can halt, so this uses no threads.
 
     The next item is launched before a result is handed over, and runs while the caller works on that.

@@ -5,15 +5,13 @@ over would still have the whole mesh in its type, and fail on several devices.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from sibe_jax.parallel.mesh import AXIS, SHARDINGS, accelerated
-
-Tree = TypeVar("Tree")
 
 
 def _on_each_device(function: Callable, items: Any, shared: tuple, kind: str, result_kind: str) -> Any:
@@ -28,14 +26,14 @@ def devices_of(tree: Any) -> int:
     return max(jax.typeof(jax.tree.leaves(tree)[0]).sharding.mesh.size, 1)
 
 
-def replicated(tree: Tree, like: jax.Array) -> Tree:
+def replicated[Tree](tree: Tree, like: jax.Array) -> Tree:
     """Whole on each device that `like` lies on."""
     if devices_of(like) == 1:
         return tree
     return lax.with_sharding_constraint(tree, jax.typeof(like).sharding.update(spec=SHARDINGS["replicated"]))
 
 
-def _in_pieces(rows: Tree) -> Tree | None:
+def _in_pieces[Tree](rows: Tree) -> Tree | None:
     """Rows, padded with zeros, in as many pieces for each device. None if they are too few to split."""
     count, devices = len(jax.tree.leaves(rows)[0]), devices_of(rows)
     at_once = 131072 if accelerated() else 2048
@@ -51,7 +49,7 @@ def _in_pieces(rows: Tree) -> Tree | None:
     return jax.tree.map(split, rows)
 
 
-def map_rows(function: Callable[..., Tree], rows: Any, *shared: Any) -> Tree:
+def map_rows[Tree](function: Callable[..., Tree], rows: Any, *shared: Any) -> Tree:
     """`function`, which treats each row alone, over a few rows at a time.
 
     Its intermediates then stay in cache, and are computed again for a gradient instead of being kept.
@@ -62,13 +60,13 @@ def map_rows(function: Callable[..., Tree], rows: Any, *shared: Any) -> Tree:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(jax.tree.leaves(rows)[0])], results)
 
 
-def sum_rows(add: Callable[..., Tree], zeros: Tree, rows: Any, *shared: Any) -> Tree:
+def sum_rows[Tree](add: Callable[..., Tree], zeros: Tree, rows: Any, *shared: Any) -> Tree:
     """`add` over a few rows at a time. Rows of zeros must add nothing."""
     pieces = _in_pieces(rows)
     return add(zeros, rows, *shared) if pieces is None else sum_items(add, zeros, pieces, "nodes", *shared)
 
 
-def map_items(function: Callable[..., Tree], items: Any, kind: str, *shared: Any) -> Tree:
+def map_items[Tree](function: Callable[..., Tree], items: Any, kind: str, *shared: Any) -> Tree:
     """`lax.map`, with each device taking its own items. Their number must divide evenly."""
 
     def loop(own: Any, shared: tuple) -> Tree:
@@ -77,7 +75,7 @@ def map_items(function: Callable[..., Tree], items: Any, kind: str, *shared: Any
     return loop(items, shared) if devices_of(items) == 1 else _on_each_device(loop, items, shared, kind, kind)
 
 
-def sum_items(add: Callable[..., Tree], zeros: Tree, items: Any, kind: str, *shared: Any) -> Tree:
+def sum_items[Tree](add: Callable[..., Tree], zeros: Tree, items: Any, kind: str, *shared: Any) -> Tree:
     """Each device adds up its own items, and then all share the total."""
 
     def loop(own: Any, given: tuple) -> Tree:

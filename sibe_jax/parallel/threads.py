@@ -5,12 +5,8 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Beyond this, threads mostly wait for the interpreter's lock.
 _MOST_THREADS = 8
@@ -56,7 +52,7 @@ def slices(stop: int, step: int, start: int = 0) -> list[slice]:
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_parallel[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Maps on as many threads as BLAS may use, in place of BLAS's own."""
     if len(items) > 1:
         with single_threaded_blas() as threads:

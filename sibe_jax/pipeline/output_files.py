@@ -64,5 +64,5 @@ def _is_untouched_output(path: Path) -> bool:
                 and names.setdefault(row.get("archetype"), row.get("name")) == row.get("name")
                 for row in rows
             )
-        except (ValueError, csv.Error):
+        except ValueError, csv.Error:
             return False

@@ -141,7 +141,7 @@ def measured_error(study: Study) -> tuple[Confusion | None, list[str]]:
         record = json.loads(path.read_text(encoding="utf-8"))
         version, confusion = record["format"], np.array(record.get("confusion", ()))
         models = list(map(str, record.get("labelling_models", ())))
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         version, confusion = 1, np.array(())
     if version != 1:
         raise InputError(f"{path} is in format {version}: upgrade sibe-jax to open it.")

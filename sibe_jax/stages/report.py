@@ -89,7 +89,7 @@ def _losses(path: Path) -> dict[str, list[float]]:
             if rows
             else {}
         )
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         log.warning("%s was edited, so the report leaves out its curves.", path)
         return {}
 

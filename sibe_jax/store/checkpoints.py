@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,6 @@ from sibe_jax.store import mirror
 from sibe_jax.store.disk import needing_room, seal
 from sibe_jax.store.saves import Saves
 
-Tree = TypeVar("Tree")
 _WRITING_SECONDS = 4 * 3600
 
 
@@ -41,7 +40,7 @@ class Checkpoints:
             self.wait()
         return self._saves.due()
 
-    def restore(self, template: Tree) -> tuple[int, Tree] | None:
+    def restore[Tree](self, template: Tree) -> tuple[int, Tree] | None:
         """The last state saved. Its arrays have the shapes of the template's, and lie where those do."""
         if (latest := self._saves.latest()) is None:
             return None

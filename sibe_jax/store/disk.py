@@ -97,9 +97,9 @@ def read_record(path: Path, remedy: str) -> dict[str, Any] | None:
     try:
         record = json.loads(mirror.read_bytes(path))
         version = record["format"]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise InputError(f"{mirror.address(path)} is damaged: {remedy}.") from None
     if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{mirror.address(path)} is in format {version}: upgrade sibe-jax to open it.")

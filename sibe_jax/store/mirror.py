@@ -176,7 +176,7 @@ class Mirror:
         """Each file system has its own exceptions."""
         try:
             yield
-        except (InputError, FileNotFoundError, ImportError):
+        except InputError, FileNotFoundError, ImportError:
             raise
         except Exception as error:
             raise InputError(f"Can't use {self.url}: {error}") from error

@@ -133,7 +133,7 @@ class Chat:
             choice = reply.choices[0]
             refusal = choice.message and choice.message.refusal
             text = refusal or _text_of(choice.message and choice.message.content)
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except AttributeError, LookupError, TypeError, ValueError:
             # OpenRouter sends some errors with status 200.
             reason = self._reason(getattr(reply, "error", None))
             raise Rejected(f"{address} answered with {reason or 'no chat completion'}") from None

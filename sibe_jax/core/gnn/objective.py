@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,6 @@ from sibe_jax.core.graph.build import Graph
 from sibe_jax.core.graph.signed import EdgeBatch, weighted_total
 from sibe_jax.errors import InputError
 
-T = TypeVar("T")
 Scalar = Float[Array, ""]
 _STATIC = {"static": True}
 
@@ -34,7 +33,7 @@ class Data:
     inputs: Float[Array, "nodes inputs"] | None
     _answer: Callable | None = dataclasses.field(default=None, metadata=_STATIC)
 
-    def once(self, prepare: Callable[["Data"], T]) -> T:
+    def once[T](self, prepare: Callable[["Data"], T]) -> T:
         """Returns `prepare(data)`, worked out once before the training and not again at each epoch."""
         return prepare(self) if self._answer is None else self._answer(prepare)
 
@@ -144,7 +143,7 @@ def _value(loss: Loss, embedding: Embedding, data: Data) -> Scalar:
     return jnp.asarray(value, embedding.persona.dtype)
 
 
-def _frozen_at_zero(weight: Scalar, tree: T) -> T:
+def _frozen_at_zero[T](weight: Scalar, tree: T) -> T:
     """With a weight of 0 no gradient passes back, where multiplying by 0 would let a NaN through."""
     return jax.tree.map(lambda x: jnp.where(weight != 0, x, jax.lax.stop_gradient(x)), tree)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,6 @@ from sibe_jax.parallel.progress import progress_bar
 from sibe_jax.parallel.spread import replicated
 from sibe_jax.settings import GnnSettings
 
-Tree = TypeVar("Tree")
 Prepared = list[list[Any]]
 EPOCHS_PER_CHUNK = 10
 
@@ -177,7 +176,7 @@ def _plain_leaves(tree: Any) -> list[Any]:
     return [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
 
 
-def _placed(arrays: list[np.ndarray], like: Tree, sharding: jax.sharding.Sharding) -> Tree:
+def _placed[Tree](arrays: list[np.ndarray], like: Tree, sharding: jax.sharding.Sharding) -> Tree:
     """Undoes `_plain_leaves`, on these devices."""
 
     def one(array: np.ndarray, leaf: Any) -> jax.Array:

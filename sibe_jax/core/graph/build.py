@@ -15,7 +15,7 @@ from sibe_jax.core.graph.signed import Evidence, Signed
 from sibe_jax.core.graph.threshold import ThresholdGraph
 from sibe_jax.core.graph.tiles import Layout, Pairs, Tiles, spread_tiles
 from sibe_jax.core.trees import leaf_name
-from sibe_jax.parallel.mesh import Tree, accelerated, fetch, place
+from sibe_jax.parallel.mesh import accelerated, fetch, place
 from sibe_jax.settings import GraphSettings
 
 Graph = ThresholdGraph | NeighbourGraph
@@ -50,7 +50,7 @@ def graph_from(arrays: Mapping[str, np.ndarray], settings: GraphSettings) -> Gra
     zero: Any = 0
     pair = Signed(zero, zero)
 
-    def filled(template: Tree) -> Tree:
+    def filled[Tree](template: Tree) -> Tree:
         return jax.tree.map_with_path(lambda path, _: arrays[leaf_name(path)], template)
 
     if settings.kind == "neighbours":

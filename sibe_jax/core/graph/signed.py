@@ -1,17 +1,16 @@
 """What both kinds of graph share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-T = TypeVar("T")
 SIGNS = (1, -1)
 
 
-class Signed(NamedTuple, Generic[T]):
+class Signed[T](NamedTuple):
     positive: T
     negative: T
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8
 
 from sibe_jax.core.graph.signed import Signed
-from sibe_jax.parallel.mesh import Tree, accelerated, mesh, place
+from sibe_jax.parallel.mesh import accelerated, mesh, place
 from sibe_jax.parallel.precision import contract, matmul_t, t_matmul
 
 _LARGEST_TILE, _LARGEST_ON_ACCELERATOR = 1280, 8192
@@ -133,7 +133,7 @@ def unpack(bits: UInt8[Array, "eighth size"]) -> Bool[Array, "size size"]:
     return (bits & (1 << _BITS) != 0).reshape(-1, bits.shape[-1])
 
 
-def spread_tiles(tiles: Tree) -> Tree:
+def spread_tiles[Tree](tiles: Tree) -> Tree:
     """Shares tiles among the devices. Those added to make it even have a scale of zero."""
 
     def padded(x: np.ndarray) -> np.ndarray:

@@ -113,7 +113,7 @@ def _as_exported(path: Source, stream: BufferedReader, chats: dict[int, Chat]) -
             if not post:
                 raise _Unusual
             yield post
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise _Unusual from None
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,8 +9,6 @@ from jaxtyping import Float, Int
 from sibe_jax.core.archetypes.ward import bounds
 from sibe_jax.core.archetypes.ward.clusters import Clusters, Ids, squares
 from sibe_jax.parallel.threads import in_parallel, slices
-
-Result = TypeVar("Result")
 
 _AXIS_SAMPLE, _POWER_STEPS = 128, 3
 _REGROUP_FROM_TILES = 16
@@ -56,7 +53,7 @@ class Tiles:
         self.members = members
         self.origins = np.stack(self._each(lambda tile: self._clusters.centres(members[tile]).mean(0)))
 
-    def _each(self, function: Callable[[int], Result]) -> list[Result]:
+    def _each[Result](self, function: Callable[[int], Result]) -> list[Result]:
         tiles = range(len(self.members))
         parts = in_parallel(lambda part: list(map(function, tiles[part])), slices(len(tiles), _TILES_AT_ONCE))
         return list(itertools.chain(*parts))
