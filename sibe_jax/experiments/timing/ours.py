@@ -103,7 +103,7 @@ def stage(
     x, labels = work.read_vectors(vectors, count)
     if name == "graph":
         result = measure(lambda: jax.block_until_ready(Fit(x, labels, config).graph), True)
-        return result | {"units": len(x), "flop": work.search_flop(*x.shape)}
+        return result | {"units": len(x), "flop": work.graph_flop(len(x), x.shape[1], config.graph.kind)}
     if name == "whole":
         return measure(lambda: Fit(x, labels, load_config(recipe)).archetypes, True) | {"units": len(x)}
     fit = Fit(x, labels, config, show_progress=False)

@@ -58,8 +58,9 @@ def random_batches(count: int) -> list[Int[np.ndarray, " batch"]]:
     ]
 
 
-def search_flop(nodes: int, width: int) -> float:
-    return 2.0 * nodes**2 * width
+def graph_flop(nodes: int, width: int, kind: str) -> float:
+    """A cosine for each pair. A neighbour search takes each from both ends."""
+    return nodes**2 * width * (1.0 if kind == "threshold" else 2.0)
 
 
 def threshold_epoch_flop(nodes: int) -> float:
