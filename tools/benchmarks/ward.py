@@ -41,9 +41,10 @@ def points(data: str, size: int, width: int) -> Float[np.ndarray, "size width"]:
 
 
 def ours(heights: str, **case: Any) -> Result:
-    from sibe_jax.core.archetypes.ward import device, ward
+    from sibe_jax.core.archetypes.ward import ward
+    from sibe_jax.parallel.mesh import accelerated
 
-    return _timed(ward, points(**case), heights, compiles=device.is_accelerator())
+    return _timed(ward, points(**case), heights, compiles=accelerated())
 
 
 def fastcluster(heights: str, **case: Any) -> Result:

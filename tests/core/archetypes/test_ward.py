@@ -79,7 +79,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(neighbours, "_ROWS_AT_ONCE", 300)
     if request.param == "device":
         monkeypatch.setattr(neighbours, "_DEVICE_FROM", 200)
-        monkeypatch.setattr(device, "is_accelerator", lambda: True)
+        monkeypatch.setattr("sibe_jax.parallel.mesh._as_accelerator", True)
         monkeypatch.setattr(device, "QUERIES", 128)
         monkeypatch.setattr(device, "KEYS", (1280, 2560))
 

@@ -17,10 +17,6 @@ KEYS = (32768, 131072)
 _GROUP = 128
 
 
-def is_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
-
-
 def tile_keys(clusters: int) -> int:
     return max(keys for keys in KEYS if keys <= max(clusters, KEYS[0]))
 

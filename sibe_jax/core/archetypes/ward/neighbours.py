@@ -113,8 +113,9 @@ def _searches(count: int) -> list[Callable[[Clusters, Ids, Report], None]]:
     on_host = [functools.partial(search, exact=exact) for exact in (False, True)]
     if count >= _DEVICE_FROM:
         from sibe_jax.core.archetypes.ward import device
+        from sibe_jax.parallel.mesh import accelerated
 
-        if device.is_accelerator():
+        if accelerated():
             return [device.search, *on_host]
     return [*on_host]
 
